@@ -1,0 +1,64 @@
+// Every inline PTX instruction, behind a plain function. The host emulator supplies its own.
+#pragma once
+#ifdef __CUDACC__
+
+namespace gk::ptx {
+
+// ElementwiseKernel compiles with -ftz=true, which flushes float subnormals in C++ arithmetic but
+// leaves inline PTX alone. A formula written with these gives the same bits under either setting.
+__device__ inline float sub(float a, float b) {
+  asm("sub.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ inline float mul(float a, float b) {
+  asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+__device__ inline float fma(float a, float b, float c) {
+  asm("fma.rn.f32 %0, %0, %1, %2;" : "+f"(a) : "f"(b), "f"(c));
+  return a;
+}
+
+__device__ inline double f32_to_f64(float a) {
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(a));
+  return wide;
+}
+
+__device__ inline float f64_to_f32(double a) {
+  float narrow;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(narrow) : "d"(a));
+  return narrow;
+}
+
+// Within 2^-22.9 of the truth, for a normal argument.
+__device__ inline float rsqrt(float a) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+__device__ inline float f16_to_f32(unsigned short bits) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+  return wide;
+}
+
+__device__ inline unsigned short f32_to_f16(float a) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
+  return bits;
+}
+
+#if __CUDA_ARCH__ >= 800
+__device__ inline unsigned short f32_to_bf16(float a) {
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(a));
+  return bits;
+}
+#endif
+
+}  // namespace gk::ptx
+
+#endif

@@ -1,0 +1,35 @@
+"""The GPU operators that CuPy lacks, each with exact gradients and a NumPy fallback."""
+
+from gpukit import verify
+from gpukit._core.strategy import Strategy
+from gpukit._ops.conv import conv2d, conv2d_grad
+from gpukit._ops.devices import asarray, asnumpy, gpu_available
+from gpukit._ops.inverse_multiquadric import inverse_multiquadric, inverse_multiquadric_grad
+from gpukit._ops.lars import LARS, lars_momentum
+from gpukit._ops.local_share import local_share_conv2d, local_share_conv2d_grad
+from gpukit._ops.matmul import matmul, matmul_grad
+from gpukit._ops.matmul_with_flatten import matmul_with_flatten, matmul_with_flatten_grad
+from gpukit._ops.strategies import strategies
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "LARS",
+    "Strategy",
+    "asarray",
+    "asnumpy",
+    "conv2d",
+    "conv2d_grad",
+    "gpu_available",
+    "inverse_multiquadric",
+    "inverse_multiquadric_grad",
+    "lars_momentum",
+    "local_share_conv2d",
+    "local_share_conv2d_grad",
+    "matmul",
+    "matmul_grad",
+    "matmul_with_flatten",
+    "matmul_with_flatten_grad",
+    "strategies",
+    "verify",
+]

@@ -1,0 +1,1 @@
+"""What both backends share: dtypes, geometry and frozen problem records."""

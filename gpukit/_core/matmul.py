@@ -1,0 +1,95 @@
+"""The geometry of a matrix product and its gradients.
+
+All three are one operation, a contraction of arrays that have the same axes:
+
+    x    (batch..., m, 1, k)
+    y    (batch..., 1, n, k)
+    out  (batch..., m, n, 1)
+
+The result is `a * b`, summed over every axis on which the result has length 1. So `dx` contracts
+`dout` with `y`, and the axes along which `x` was broadcast join the sum: nothing is ever expanded.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpukit._core.strategy import Preferences
+from gpukit._core.types import Array, DType, Shape
+
+STRATEGIES = ("cublas",)
+
+
+@dataclass(frozen=True)
+class MatmulProblem:
+    """A product, or the gradients in `wrt`. The two batch shapes have one rank."""
+
+    x_batch: Shape
+    y_batch: Shape
+    m: int
+    n: int
+    k: int
+    transpose_x: bool
+    transpose_y: bool
+    dtype: DType
+    preferences: Preferences
+    wrt: tuple[str, ...] = ()
+
+    @property
+    def batch(self) -> Shape:
+        """The batch shape of the product."""
+        return tuple(j if i == 1 else i for i, j in zip(self.x_batch, self.y_batch, strict=True))
+
+    def x_view(self, x: Array) -> Array:
+        """The caller's `x`, or its gradient, as `(batch..., m, 1, k)`."""
+        if self.transpose_x:
+            return x.reshape(*self.x_batch, self.k, 1, self.m).swapaxes(-1, -3)
+        return x.reshape(*self.x_batch, self.m, 1, self.k)
+
+    def y_view(self, y: Array) -> Array:
+        """The caller's `y`, or its gradient, as `(batch..., 1, n, k)`."""
+        if self.transpose_y:
+            return y.reshape(*self.y_batch, 1, self.n, self.k)
+        return y.reshape(*self.y_batch, 1, self.k, self.n).swapaxes(-1, -2)
+
+    def out_view(self, out: Array) -> Array:
+        """The caller's product, or its gradient, as `(batch..., m, n, 1)`."""
+        return out.reshape(*self.batch, self.m, self.n, 1)
+
+    def gradient_views(
+        self, name: str, dout: Array, x: Array, y: Array, gradient: Array
+    ) -> tuple[Array, Array, Array]:
+        """The two factors and the result of the contraction that gives one gradient."""
+        if name == "x":
+            return self.out_view(dout), self.y_view(y), self.x_view(gradient)
+        return self.out_view(dout), self.x_view(x), self.y_view(gradient)
+
+
+class Roles(NamedTuple):
+    """The axes of a contraction `c = sum(a * b)`, by their part in a batched matrix product."""
+
+    batch: Shape
+    rows: Shape
+    columns: Shape
+    summed: Shape
+
+
+def roles(a: Shape, b: Shape, c: Shape) -> Roles:
+    """Sort the axes of a contraction by which of the three shapes have them."""
+    found: tuple[list[int], ...] = ([], [], [], [])
+    for axis, (i, j, k) in enumerate(zip(a, b, c, strict=True)):
+        if (i, j, k) != (1, 1, 1):
+            found[3 if k == 1 else 0 if i == j else 1 if j == 1 else 2].append(axis)
+    return Roles(*map(tuple, found))
+
+
+def distinct(factor: Array, result: Shape) -> Array:
+    """`factor` without the copies that a broadcast view makes along batch axes of the result."""
+    repeated = [s == 0 and n > 1 for s, n in zip(factor.strides[:-3], result, strict=False)]
+    if not any(repeated):
+        return factor
+    return factor[tuple(slice(0, 1) if drop else slice(None) for drop in repeated)]
+
+
+def computed_shape(a: Shape, b: Shape, c: Shape) -> Shape:
+    """The part of a result that factors of shapes `a` and `b` give. The rest repeats it."""
+    return tuple(1 if i == j == 1 else k for i, j, k in zip(a, b, c, strict=True))

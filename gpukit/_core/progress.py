@@ -1,0 +1,88 @@
+"""Progress of long work: a bar, a callback or silence."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeAlias, TypeVar
+
+Progress: TypeAlias = bool | Callable[[int, int], object] | None
+Item = TypeVar("Item")
+
+#: How many steps `reporting` counts for the whole of the work.
+STEPS = 1000
+#: Work that ends sooner shows no bar unless one is asked for.
+QUIET_SECONDS = 2.0
+
+#: Takes the fraction of the innermost part of the work that is done.
+_listener: ContextVar[Callable[[float], None] | None] = ContextVar("listener", default=None)
+
+
+def check(progress: Any) -> None:
+    """Refuse anything that is no `progress` argument."""
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+        raise TypeError(
+            f"progress must be None, True, False or a function f(done, total), got {progress!r}"
+        )
+
+
+@contextlib.contextmanager
+def reporting(progress: Progress, title: str) -> Iterator[None]:
+    """Show the progress of the loops in this block that go through `tracked`."""
+    check(progress)
+    with contextlib.ExitStack() as stack:
+        if callable(progress):
+            callback = progress
+        elif progress or (progress is None and _someone_is_watching()):
+            callback = _bar(stack, title, delay=0 if progress else QUIET_SECONDS)
+        else:
+            yield
+            return
+        shown = -1
+
+        def listen(fraction: float) -> None:
+            nonlocal shown
+            if int(fraction * STEPS) > shown:
+                shown = int(fraction * STEPS)
+                callback(shown, STEPS)
+
+        stack.callback(_listener.reset, _listener.set(listen))
+        listen(0.0)
+        yield
+        listen(1.0)
+
+
+def tracked(items: Iterable[Item], count: int) -> Iterable[Item]:
+    """`items`, each an equal share of the current work. Tracked loops may nest."""
+    outer = _listener.get()
+    return items if outer is None else _shares(items, count, outer)
+
+
+def _shares(items: Iterable[Item], count: int, outer: Callable[[float], None]) -> Iterator[Item]:
+    index = 0
+
+    def inner(fraction: float) -> None:
+        outer((index + fraction) / count)
+
+    _listener.set(inner)
+    try:
+        for index, item in enumerate(items):
+            yield item
+            outer((index + 1) / count)
+    finally:
+        # A loop left by an exception is closed late, perhaps after `reporting` has ended.
+        if _listener.get() is inner:
+            _listener.set(outer)
+
+
+def _someone_is_watching() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _bar(stack: contextlib.ExitStack, title: str, delay: float) -> Callable[[int, int], object]:
+    from tqdm.auto import tqdm
+
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    bar = tqdm(desc=title, total=STEPS, delay=delay, leave=False, bar_format=layout)
+    stack.enter_context(bar)
+    return lambda done, _: bar.update(done - bar.n)

@@ -1,0 +1,77 @@
+"""Strategies: the named ways to run a convolution or product on a GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpukit._core import checks
+from gpukit._core.memory import format_bytes
+
+#: What `workspace_limit=None` allows, unless a strategy's smallest step needs more.
+DEFAULT_WORKSPACE = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """One way to run a call, as `gpukit.strategies` reports it.
+
+    Attributes
+    ----------
+    name : str
+        The value to pass as ``strategy=``.
+    available : bool
+        Whether it can run this call.
+    reason : str
+        Why not; empty if it can.
+    workspace_bytes : int
+        The scratch GPU memory that it takes or, if the limit is too low, the least that it needs.
+    """
+
+    name: str
+    available: bool = True
+    reason: str = ""
+    workspace_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """The options that say how to compute, not what."""
+
+    tf32: bool
+    strategy: str
+    workspace_limit: int | None
+
+
+def preferences(precision: Any, strategy: Any, limit: Any, names: Sequence[str]) -> Preferences:
+    """Check `precision`, `strategy` (one of `names`) and `workspace_limit`."""
+    return Preferences(
+        checks.choice("precision", precision, ("full", "tf32")) == "tf32",
+        checks.choice("strategy", strategy, ("auto", *names)),
+        None if limit is None else checks.integer("workspace_limit", limit, 0),
+    )
+
+
+def unimplemented(name: str) -> Strategy:
+    """A strategy whose name is reserved."""
+    return Strategy(name, False, "this release of gpukit does not have it")
+
+
+def needing(name: str, workspace: int, limit: int | None) -> Strategy:
+    """A strategy that can run if `workspace` is within `limit`."""
+    if limit is None or workspace <= limit:
+        return Strategy(name, workspace_bytes=workspace)
+    reason = (
+        f"it needs a workspace_limit of at least {workspace} bytes "
+        f"({format_bytes(workspace)}), got {limit}"
+    )
+    return Strategy(name, False, reason, workspace)
+
+
+def choose(wanted: str, candidates: Sequence[Strategy]) -> Strategy:
+    """The strategy named `wanted` or, for "auto", the first that is available and no FFT."""
+    eligible = [s for s in candidates if s.name == wanted or (wanted == "auto" and s.name != "fft")]
+    for strategy in eligible:
+        if strategy.available:
+            return strategy
+    reasons = "; ".join(f"{s.name}: {s.reason}" for s in eligible)
+    raise ValueError(f"strategy={wanted!r} cannot run this call ({reasons})")

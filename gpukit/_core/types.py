@@ -1,0 +1,14 @@
+"""Type aliases."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+#: A NumPy or CuPy array or, at the public boundary, anything that converts to one.
+Array: TypeAlias = Any
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[slice, ...]
+
+#: The device number of host memory. GPUs count from 0.
+HOST = -1

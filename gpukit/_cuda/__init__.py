@@ -1,0 +1,1 @@
+"""The CUDA backend: compile, choose, launch. Twin of `gpukit._numpy`."""

@@ -1,0 +1,143 @@
+"""Batched matrix products through cuBLAS. This is the only user of CuPy's private binding.
+
+`cupy.matmul` will not do: it has no batched bfloat16, converts batched float16, copies transposed
+batches, and lets an environment variable lower its precision.
+"""
+
+import threading
+import weakref
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+from cupy_backends.cuda.libs import cublas
+
+from gpukit._core import dtypes
+from gpukit._core.types import DType
+from gpukit._cuda import kernels
+
+#: The longest side, batch and leading dimension, well within the binding's 32-bit arguments.
+LONGEST = 2**30
+
+#: `cudaDataType` values.
+_DATA_TYPES = {
+    dtypes.FLOAT32: 0,
+    dtypes.FLOAT64: 1,
+    dtypes.FLOAT16: 2,
+    dtypes.COMPLEX64: 4,
+    dtypes.COMPLEX128: 5,
+    dtypes.BFLOAT16: 14,
+}
+#: `CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION`: split sums of 16-bit data stay in float32.
+_FULL_PRECISION_REDUCTION = 16
+
+
+class Span(NamedTuple):
+    """One axis of `c[batch, m, n] = sum over k of a[batch, m, k] * b[batch, n, k]`.
+
+    It has a length and, in elements, a stride in each array: 0 in an array that lacks the axis.
+    """
+
+    length: int = 1
+    a: int = 0
+    b: int = 0
+    c: int = 0
+
+
+class Gemm(NamedTuple):
+    """A product in cuBLAS's column-major terms. If `swapped`, `b` is its first factor."""
+
+    swapped: bool
+    transposed: tuple[bool, bool]
+    sides: tuple[int, int, int]
+    leading: tuple[int, int, int]
+    batch: Span
+
+
+def operand_dtype(dtype: DType, capability: int) -> DType:
+    """The dtype in which cuBLAS takes data of `dtype`. It has bfloat16 from Ampere on."""
+    return dtypes.FLOAT32 if dtype == dtypes.BFLOAT16 and capability < 80 else dtype
+
+
+def arrange(batch: Span, m: Span, n: Span, k: Span) -> Gemm | None:
+    """The call that computes a product in place; None if cuBLAS cannot address its layout."""
+    if min(batch[1:]) < 0:
+        return None
+    swapped = _leading(m.length, m.c, n.length, n.c) is None
+    if swapped:
+        batch, m, n, k = (Span(s.length, s.b, s.a, s.c) for s in (batch, n, m, k))
+    a, b = _factor(m.length, m.a, k.length, k.a), _factor(k.length, k.b, n.length, n.b)
+    c = _leading(m.length, m.c, n.length, n.c)
+    if a is None or b is None or c is None:
+        return None
+    return Gemm(swapped, (a[0], b[0]), (m.length, n.length, k.length), (a[1], b[1], c), batch)
+
+
+def multiply(
+    gemm: Gemm,
+    addresses: tuple[int, int, int],
+    factors: DType,
+    result: DType,
+    tf32: bool,
+    alpha: complex = 1.0,
+    accumulate: bool = False,
+) -> None:
+    """Run `gemm` on the arrays at `addresses`, on the current stream."""
+    a, b, c = addresses
+    if gemm.swapped:
+        a, b = b, a
+    compute = cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if tf32 else cublas.CUBLAS_COMPUTE_32F
+    if factors in dtypes.HALVES:
+        compute = cublas.CUBLAS_COMPUTE_32F
+    elif dtypes.real(factors) == dtypes.FLOAT64:
+        compute = cublas.CUBLAS_COMPUTE_64F
+    scalars = np.array([alpha, accumulate], dtypes.accumulator(factors))
+    at = scalars.ctypes.data
+    handle = _handle()
+    cublas.setStream(handle, cupy.cuda.get_current_stream().ptr)
+    cublas.gemmStridedBatchedEx(
+        *(handle, *map(int, gemm.transposed), *gemm.sides, at),
+        *(a, _DATA_TYPES[factors], gemm.leading[0], gemm.batch.a),
+        *(b, _DATA_TYPES[factors], gemm.leading[1], gemm.batch.b, at + scalars.itemsize),
+        *(c, _DATA_TYPES[result], gemm.leading[2], gemm.batch.c),
+        *(gemm.batch.length, compute, cublas.CUBLAS_GEMM_DEFAULT),
+    )
+
+
+def _leading(rows: int, row_stride: int, columns: int, column_stride: int) -> int | None:
+    """The leading dimension of a matrix, if it is column-major."""
+    if rows > 1 and row_stride != 1:
+        return None
+    if columns == 1:
+        return rows
+    return column_stride if rows <= column_stride <= LONGEST else None
+
+
+def _factor(
+    rows: int, row_stride: int, columns: int, column_stride: int
+) -> tuple[bool, int] | None:
+    """Whether a matrix is stored transposed, and its leading dimension."""
+    if leading := _leading(rows, row_stride, columns, column_stride):
+        return False, leading
+    leading = _leading(columns, column_stride, rows, row_stride)
+    return (True, leading) if leading else None
+
+
+class _Handle:
+    """A cuBLAS handle of our own, so that CuPy's math mode is left alone."""
+
+    def __init__(self) -> None:
+        self.pointer: int = cublas.create()
+        weakref.finalize(self, cublas.destroy, self.pointer).atexit = False
+        cublas.setMathMode(self.pointer, _FULL_PRECISION_REDUCTION)
+
+
+_of_thread = threading.local()
+
+
+def _handle() -> int:
+    handles = vars(_of_thread).setdefault("by_device", {})
+    device = kernels.current_device()
+    if device not in handles:
+        handles[device] = _Handle()
+    return handles[device].pointer

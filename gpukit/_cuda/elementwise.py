@@ -1,0 +1,78 @@
+"""Running a formula over arrays: vectorised if they are contiguous, by CuPy's loop if not."""
+
+import functools
+import math
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpukit._core import dtypes
+from gpukit._core.boxes import ceil_div
+from gpukit._core.types import Array, DType, Shape
+from gpukit._cuda import compiler, kernels
+
+#: `MAP_THREADS` and `MAP_PACKS` in cuda_src/common/map.cuh.
+_THREADS, _PACKS = 256, 2
+
+
+class Map:
+    """`out = formula(*operands)`, for Python floats and arrays that broadcast to `shape`."""
+
+    def __init__(self, source: str, formula: str, shape: Shape, dtype: DType) -> None:
+        self._source, self._formula, self._shape, self._dtype = source, formula, shape, dtype
+        self._size = math.prod(shape)
+        #: By the operands' strides and the result's item size: a kernel and its grid, or None.
+        self._launches: dict[tuple[Any, ...], tuple[kernels.Kernel, Shape] | None] = {}
+
+    def __call__(self, *arrays: Array) -> None:
+        """Run on `(*operands, out)`, where `out` is C-contiguous."""
+        *operands, out = arrays
+        key = (out.itemsize, *[None if type(a) is float else a.strides for a in operands])
+        launch = self._launches.get(key)
+        if launch is None:
+            launch = self._plan(operands, out)
+            if launch is None:
+                return self._run_strided(operands, out)
+            if len(self._launches) < 16:
+                self._launches[key] = launch
+        return launch[0](launch[1], (_THREADS,), (self._size, out, *operands))
+
+    def _plan(self, operands: list[Array], out: Array) -> tuple[kernels.Kernel, Shape] | None:
+        forms = []
+        for operand in operands:
+            if type(operand) is float:
+                forms.append(f"HostScalar<{kernels.spelling(self._dtype)}>")
+            elif operand.shape == self._shape and operand.flags.c_contiguous and operand.ndim:
+                forms.append(f"Dense<{kernels.spelling(operand.dtype)}>")
+            elif operand.size == 1:
+                forms.append(f"DeviceScalar<{kernels.spelling(operand.dtype)}>")
+            else:
+                return None
+        kernel = kernels.load(self._source, "map", self._formula, out.dtype, *forms)
+        return kernel, (ceil_div(out.nbytes, _THREADS * _PACKS * 16),)
+
+    def _run_strided(self, operands: list[Array], out: Array) -> None:
+        scalar = dtypes.accumulator(self._dtype).type
+        with np.errstate(over="ignore"):
+            inputs = [scalar(a) if type(a) is float else _as_bits(a) for a in operands]
+        _strided_kernel(self._source, self._formula, self._dtype, len(inputs))(
+            *inputs, _as_bits(out)
+        )
+
+
+def _as_bits(array: Array) -> Array:
+    return array.view(np.uint16) if array.itemsize == 2 else array
+
+
+@functools.cache
+def _strided_kernel(source: str, formula: str, dtype: DType, count: int) -> Any:
+    names = "abcdef"[:count]
+    element = f"map_element<{formula}, {kernels.spelling(dtype)}>(out, {', '.join(names)})"
+    return cupy.ElementwiseKernel(
+        ", ".join(f"{name.upper()} {name}" for name in names),
+        "O out",
+        f"using namespace gk; {element}",
+        f"gpukit_{formula.partition('<')[0]}",
+        preamble=compiler.source_text(source),
+    )

@@ -1,0 +1,84 @@
+"""Loading kernels, and spelling their template and launch arguments.
+
+CuPy passes a Python int as an int64, a float as a double, None as a null pointer and an array as
+the address of its first element.
+"""
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import cupy
+import numpy as np
+
+from gpukit._core import dtypes
+from gpukit._core.types import DType, Shape
+from gpukit._cuda import compiler
+
+#: Called as `(grid, block, args)` or `(grid, block, args, shared_bytes)`, on the current stream.
+Kernel: TypeAlias = Callable[..., None]
+
+#: The number of axes in a `Layout`, in cuda_src/common/index.cuh.
+_LAYOUT_AXES = 40
+
+current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
+
+
+def capability() -> int:
+    """The compute capability of the current GPU, such as 90."""
+    return int(cupy.cuda.Device().compute_capability)
+
+
+def load(source: str, name: str, *parameters: Any) -> Kernel:
+    """The kernel `name<parameters...>` of a file in `cuda_src`, on the current GPU."""
+    return _load(current_device(), source, name, parameters)
+
+
+@functools.cache
+def _load(device: int, source: str, name: str, parameters: tuple[Any, ...]) -> Kernel:
+    instance = f"{name}<{', '.join(map(spelling, parameters))}>"
+    path, symbol = compiler.cached_kernel(source, instance, compiler.architecture(capability()))
+    return cupy.RawModule(path=str(path)).get_function(symbol).kernel
+
+
+def spelling(parameter: Any) -> str:
+    """A dtype, bool, number or name as a template argument."""
+    if not isinstance(parameter, np.dtype):
+        return str(parameter).lower() if isinstance(parameter, bool) else str(parameter)
+    if parameter == dtypes.BFLOAT16:
+        return "bf16"
+    return "bool" if parameter.kind == "b" else f"{parameter.kind}{8 * parameter.itemsize}"
+
+
+def by_value(fields: Iterable[int | float]) -> np.ndarray:
+    """A struct of 8-byte integers, pointers and doubles, as one kernel argument."""
+    values = tuple(fields)
+    data = struct.pack("".join("d" if type(v) is float else "q" for v in values), *values)
+    return np.frombuffer(data, _opaque(len(data)))
+
+
+@functools.cache
+def _opaque(size: int) -> DType:
+    return np.dtype(f"V{size}")
+
+
+def divisor(value: int) -> Shape:
+    """The fields of a `Divisor`."""
+    value = max(value, 1)
+    shift = (value - 1).bit_length()
+    magic = 2**64 * (2**shift - value) // value + 1
+    return value, magic - 2**64 if magic >= 2**63 else magic, shift
+
+
+def axis_fields(axes: Sequence[Shape]) -> list[int]:
+    """The fields of an array of `Axis`, from `(length, strides...)` for each."""
+    return [field for length, *strides in axes for field in (*divisor(length), *strides)]
+
+
+def layout(axes: Sequence[Shape], arrays: int) -> np.ndarray:
+    """A `Layout<arrays>`, from `(length, strides...)` for each axis."""
+    size = math.prod(axis[0] for axis in axes)
+    unused = [0] * (3 + arrays) * (_LAYOUT_AXES - len(axes))
+    return by_value([size, len(axes), *axis_fields(axes), *unused])

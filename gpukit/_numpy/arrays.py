@@ -1,0 +1,85 @@
+"""Making, converting and exchanging NumPy arrays."""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpukit._core import dtypes, frameworks, memory
+from gpukit._core.types import HOST, Array, DType, Shape
+
+xp = np
+ndarray = np.ndarray
+export = frameworks.from_numpy
+
+
+def current_device() -> int:
+    """There is one host."""
+    return HOST
+
+
+def using(device: int) -> contextlib.AbstractContextManager[Any]:
+    """The host is always current."""
+    return contextlib.nullcontext()
+
+
+def synchronize() -> None:
+    """Host work is done when its call returns."""
+
+
+def hand_back(kind: str) -> None:
+    """The host has no streams to order."""
+
+
+@functools.cache
+def total_memory() -> int:
+    """The bytes of memory in this machine, or a generous guess where the system does not say."""
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError, OSError):
+        return 2**40
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    """A new array. One that the system would grant but could never fill is refused."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > total_memory():
+        have = memory.format_bytes(total_memory())
+        raise MemoryError(f"an array needs {memory.format_bytes(size)}, and the machine has {have}")
+    return np.empty(shape, dtype)
+
+
+def convert(value: Any, dtype: DType, conjugate: bool = False) -> Array:
+    """An array or number as an array of `dtype`. Broadcast axes stay broadcast."""
+    if not isinstance(value, np.ndarray):
+        with np.errstate(over="ignore"):
+            value = np.asarray(value, dtype)
+    if value.dtype == dtype and not conjugate:
+        return value
+    source = memory.without_repeats(value)
+    return np.broadcast_to(copy(source, empty(source.shape, dtype), conjugate), value.shape)
+
+
+def copy(source: Array, target: Array, conjugate: bool = False) -> Array:
+    """Copy between arrays of one shape that do not overlap; return `target`.
+
+    Values are converted, and a real target gets the real part.
+    """
+    is_complex = dtypes.native(target.dtype) in dtypes.COMPLEXES
+    with np.errstate(all="ignore"):
+        target[...] = source if is_complex or source.dtype.kind != "c" else source.real
+    return np.conjugate(target, out=target) if conjugate else target
+
+
+def all_on(many: Sequence[Array], device: int) -> bool:
+    """NumPy arrays are all on the host."""
+    return device == HOST
+
+
+def addresses(many: Sequence[Array]) -> np.ndarray:
+    """The address of each of many arrays."""
+    return np.fromiter(map(memory.address, many), np.int64, len(many))

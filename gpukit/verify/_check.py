@@ -1,0 +1,104 @@
+"""Every strategy on every problem, against the reference."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gpukit._core.progress import Progress, reporting, tracked
+from gpukit._ops import operands
+from gpukit._ops.devices import asarray, wants_gpu
+from gpukit.verify import _results
+from gpukit.verify._families import FAMILIES
+from gpukit.verify._problems import Problem, problems
+from gpukit.verify._report import Report, Row
+
+
+def check(
+    family: str | Problem | Iterable[Problem] | None = None,
+    *,
+    strategy: str | None = None,
+    seeds: _results.Seeds = (0, 1),
+    device: str = "auto",
+    progress: Progress = None,
+) -> Report:
+    """Check this machine's results against the float64 reference, element by element.
+
+    Parameters
+    ----------
+    family : str, Problem or list of Problem, optional
+        A family's built-in problems, or problems of your own. By default, every family's.
+    strategy : str, optional
+        One strategy, on the problems that it can run. By default, every available one.
+    seeds : int or sequence of int
+        Each gives one set of random inputs.
+    device : {"auto", "cuda", "cpu"}
+        "auto" checks the GPU if one is usable, and otherwise the NumPy path.
+    progress : bool or callable, optional
+        As for `reference_result`.
+
+    Returns
+    -------
+    Report
+        With `ok` and `rows`. A kernel that raises is a failed row, not an exception.
+
+    Examples
+    --------
+    >>> gk.verify.check("rbf").ok
+    True
+    """
+    if family is None or isinstance(family, str):
+        chosen = problems(family)
+    else:
+        chosen = [family] if isinstance(family, Problem) else list(family)
+    on_gpu, seeds, rows = wants_gpu(device), _results.seed_list(seeds), []
+    device = "cuda" if on_gpu else "cpu"
+    with reporting(progress, "checking"):
+        for problem in tracked(chosen, len(chosen)):
+            names = _strategies(problem, strategy, device)
+            reference = _results.reference_result(problem, seeds, progress=False) if names else None
+            for name in names:
+                assert reference is not None
+                error, detail = _attempt(name, problem, seeds, device, reference)
+                label = name if on_gpu else "numpy"
+                rows.append(
+                    Row(
+                        problem.family,
+                        problem.name,
+                        problem.dtype,
+                        label,
+                        not detail,
+                        error,
+                        detail,
+                    )
+                )
+    if strategy is not None and not rows:
+        raise ValueError(f"strategy={strategy!r} can run none of these problems; see gk.strategies")
+    return Report(rows, operands.backend("probe", True).describe()["name"] if on_gpu else None)
+
+
+def _strategies(problem: Problem, wanted: str | None, device: str) -> list[str]:
+    family = FAMILIES[problem.family]
+    if wanted == "auto" or (wanted is None and device == "cpu"):
+        return ["auto"]
+    zero = asarray(np.zeros((), problem.dtype), device)
+    xp = operands.backend("arrays", device == "cuda").xp
+    inputs = {k: xp.broadcast_to(zero, shape) for k, shape in family.shapes(problem.spec).items()}
+    return [name for name in family.strategies(problem.spec, inputs) if wanted in (None, name)]
+
+
+def _attempt(
+    strategy: str, problem: Problem, seeds: list[int], device: str, reference: _results.Reference
+) -> tuple[float, str]:
+    """The worst error ratio, and what went wrong, if anything did."""
+    try:
+        result = _results.kernel_result(strategy, problem, seeds, device=device)
+        again = _results.kernel_result(strategy, problem, seeds[:1], device=device)
+    except Exception as error:
+        return np.inf, f"{type(error).__name__}: {error}"
+    ratio, where = _results.compare(result, reference)
+    if ratio > 1:
+        return ratio, where
+    for name, rerun in again.items():
+        if rerun.tobytes() != result[name][:1].tobytes():
+            return ratio, f"{name} changed between two runs on the same inputs"
+    return ratio, ""

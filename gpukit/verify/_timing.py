@@ -1,0 +1,120 @@
+"""Timing calls, and the hardware limits to hold them against."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukit._core import dtypes
+from gpukit._core.progress import Progress, reporting, tracked
+from gpukit._core.types import Array, DType, Shape
+from gpukit._ops import operands
+from gpukit._ops.matmul import matmul
+from gpukit.verify._families import FAMILIES, Cost
+from gpukit.verify._problems import Problem, problems
+
+
+class Timing(NamedTuple):
+    """One pass of one problem. `seconds` is None if it did not fit in memory."""
+
+    family: str
+    problem: str
+    dtype: str
+    step: str
+    seconds: float | None
+    floor_seconds: float
+
+
+def seconds_per_call(
+    call: Callable[[], object], wait: Callable[[], object], budget: float = 0.1
+) -> float:
+    """The wall time of a call in a run of them that ends with `wait`: the median of five runs."""
+
+    def run(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    run(1)  # compiles
+    once = run(1)
+    if once > budget:
+        return once
+    calls = max(1, int(budget / 5 / once))
+    return statistics.median(run(calls) for _ in range(5))
+
+
+class Machine:
+    """The CPU or the current GPU, with its limits as measured on it."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        self.on_gpu = on_gpu
+        self._arrays = operands.backend("arrays", on_gpu)
+        self._rng = self._arrays.xp.random.default_rng(0)
+        self._rates: dict[DType, float] = {}
+
+    def time(self, call: Callable[[], object], budget: float = 0.1) -> float:
+        """`seconds_per_call` on this machine."""
+        return seconds_per_call(call, self._arrays.synchronize, budget)
+
+    def random(self, shape: Shape, dtype: DType) -> Array:
+        """Standard normal real values."""
+        values = self._rng.standard_normal(shape, dtype=dtypes.real(dtypes.accumulator(dtype)))
+        return values.astype(dtype, copy=False)
+
+    def inputs(self, problem: Problem) -> dict[str, Array]:
+        """Random inputs, drawn on the device."""
+        shapes = FAMILIES[problem.family].shapes(problem.spec)
+        return {name: self.random(shape, np.dtype(problem.dtype)) for name, shape in shapes.items()}
+
+    @functools.cached_property
+    def bandwidth(self) -> float:
+        """The bytes that a plain copy reads and writes in a second."""
+        source = self.random((2**27 if self.on_gpu else 2**25,), dtypes.FLOAT32)
+        target = source.copy()
+        return 2 * source.nbytes / self.time(lambda: self._arrays.xp.copyto(target, source))
+
+    def rate(self, dtype: DType) -> float:
+        """The operations that a large square product does in a second."""
+        if dtype not in self._rates:
+            side = 4096 if self.on_gpu else 1024
+            x, y = (
+                self.random((side, side), dtype if self.on_gpu else dtypes.accumulator(dtype))
+                for _ in "xy"
+            )
+            self._rates[dtype] = 2 * side**3 / self.time(lambda: matmul(x, y))
+        return self._rates[dtype]
+
+    def floor(self, cost: Cost, dtype: DType) -> float:
+        """The least time in which this machine could do so much."""
+        arithmetic = cost.operations / self.rate(dtype) if cost.operations else 0.0
+        return max(cost.traffic / self.bandwidth, arithmetic)
+
+
+def bench(
+    machine: Machine, family: str | None, dtype: str, progress: Progress = None
+) -> list[Timing]:
+    """Time every pass of the benchmark problems in one dtype."""
+    suite = "gpu_bench" if machine.on_gpu else "cpu_bench"
+    chosen = [problem for problem in problems(family, suite) if problem.dtype == dtype]
+    with reporting(progress, "timing"):
+        return [
+            row for problem in tracked(chosen, len(chosen)) for row in _timings(machine, problem)
+        ]
+
+
+def _timings(machine: Machine, problem: Problem) -> Iterator[Timing]:
+    family, dtype = FAMILIES[problem.family], np.dtype(problem.dtype)
+    inputs: dict[str, Any] = {}
+    for name in family.timed_passes(problem.spec):
+        floor = machine.floor(family.cost(problem.spec, dtype, name), dtype)
+        try:
+            inputs = inputs or machine.inputs(problem)
+            seconds = machine.time(family.bind(problem.spec, inputs, name, "auto"))
+        except MemoryError:
+            seconds = None
+        yield Timing(problem.family, problem.name, problem.dtype, name, seconds, floor)
