@@ -1,0 +1,118 @@
+// Runs the threads of each block as fibers, in turn, each until it waits or ends.
+#include <stdio.h>
+#include <stdlib.h>
+#include <ucontext.h>
+
+#include "shim.h"
+
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+void* dynamic_shared;
+
+namespace {
+
+constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 18;
+
+struct Barrier {
+  int members, waiting, round;
+
+  void release_if_full() {
+    if (waiting && waiting == members) waiting = 0, ++round;
+  }
+};
+
+struct Fiber {
+  void* resume[5];
+  bool started, done;
+  const Barrier* barrier;  // that it waits at, until that barrier's round is no longer `round`
+  int round;
+};
+
+Fiber fibers[MOST_THREADS];
+Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
+unsigned long long lanes[MOST_THREADS / 32][2][32];
+void* scheduler[5];
+void (*body)();
+int current;
+
+// The builtins switch stacks with no system call, and the sanitizer does not intercept them.
+__attribute__((noinline)) void jump(void** to) { __builtin_longjmp(to, 1); }
+
+__attribute__((noinline)) void pass(void** from, void** to) {
+  if (!__builtin_setjmp(from)) jump(to);
+}
+
+void wait(Barrier& barrier) {
+  Fiber& fiber = fibers[current];
+  fiber.barrier = &barrier, fiber.round = barrier.round;
+  ++barrier.waiting;
+  barrier.release_if_full();
+  pass(fiber.resume, scheduler);
+}
+
+void fiber_main() {
+  for (Fiber& fiber = fibers[current];; pass(fiber.resume, scheduler)) {
+    body();
+    fiber.done = true;
+    Barrier* barriers[] = {&block_barrier, &warp_barriers[current / 32]};
+    for (Barrier* barrier : barriers) --barrier->members, barrier->release_if_full();
+  }
+}
+
+__attribute__((noinline)) void start(Fiber& fiber) {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {malloc(STACK_BYTES), 0, STACK_BYTES};
+  makecontext(&context, fiber_main, 0);
+  fiber.started = true;
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
+void run_block(int threads) {
+  block_barrier = {threads, 0, 0};
+  for (int t = 0; t < threads; t += 32) warp_barriers[t / 32] = {threads - t < 32 ? threads - t : 32, 0, 0};
+  for (int t = 0; t < threads; ++t) fibers[t].done = false, fibers[t].barrier = nullptr;
+  while (block_barrier.members) {
+    bool moved = false;
+    for (unsigned t = 0; t < threads; ++t) {
+      Fiber& fiber = fibers[t];
+      if (fiber.done || (fiber.barrier && fiber.barrier->round == fiber.round)) continue;
+      current = t, moved = true, fiber.barrier = nullptr;
+      threadIdx = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
+      if (fiber.started) pass(scheduler, fiber.resume);
+      else start(fiber);
+    }
+    if (!moved) fputs("deadlock: threads wait at different barriers\n", stderr), abort();
+  }
+}
+
+}  // namespace
+
+const unsigned long long* exchange(unsigned long long value) {
+  Barrier& barrier = warp_barriers[current / 32];
+  unsigned long long* values = lanes[current / 32][barrier.round % 2];
+  values[current % 32] = value;
+  wait(barrier);
+  return values;
+}
+
+void run_grid(const unsigned* grid, const unsigned* block, long shared_bytes, void (*kernel)()) {
+  gridDim = {grid[0], grid[1], grid[2]}, blockDim = {block[0], block[1], block[2]};
+  body = kernel;
+  dynamic_shared = malloc(shared_bytes);
+  for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
+    for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {
+        memset(dynamic_shared, 0xff, shared_bytes);
+        run_block(block[0] * block[1] * block[2]);
+      }
+    }
+  }
+  free(dynamic_shared);
+}
+
+}  // namespace emulator
+
+void __syncthreads() { emulator::wait(emulator::block_barrier); }

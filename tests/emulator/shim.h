@@ -1,0 +1,93 @@
+// Enough of CUDA C++ for g++ to build gpukit's kernels. The threads of a block are fibers that
+// switch at barriers and shuffles; blocks run one after another.
+#pragma once
+#include <math.h>
+#include <string.h>
+
+#define __global__
+#define __device__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __noinline__
+#define __constant__ const
+#define __shared__ static
+
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct dim3 { unsigned x, y, z; };
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+void run_grid(const unsigned* grid, const unsigned* block, long shared_bytes, void (*body)());
+extern void* dynamic_shared;
+// Publishes this lane's value, waits for the warp, and returns all 32.
+const unsigned long long* exchange(unsigned long long value);
+
+template <class To, class From>
+inline To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+inline T from_lane(T value, int lane) {
+  unsigned long long bits = 0;
+  memcpy(&bits, &value, sizeof(T));
+  return bit_cast<T>(exchange(bits)[lane & 31]);
+}
+
+template <class T>
+inline T argument(const char* bytes) {
+  T value;
+  memcpy((void*)&value, bytes, sizeof(T));
+  return value;
+}
+
+// Returns 0, or the number from 1 of an argument that is missing or of the wrong size.
+template <class... P>
+int launch(void (*kernel)(P...), const unsigned* grid, const unsigned* block, long shared_bytes,
+           int count, const char** values, const long* sizes) {
+  const long wanted[] = {sizeof(P)...};
+  for (int i = 0; i < count || i < int(sizeof...(P)); ++i) {
+    if (i >= count || i >= int(sizeof...(P)) || sizes[i] != wanted[i]) return i + 1;
+  }
+  static void (*current)(P...);
+  static const char** arguments;
+  struct Call {
+    Call(P... p) { current(p...); }
+  };
+  current = kernel, arguments = values;
+  run_grid(grid, block, shared_bytes, [] {
+    int i = 0;
+    Call{argument<P>(arguments[i++])...};  // braces evaluate from left to right
+  });
+  return 0;
+}
+
+}  // namespace emulator
+
+void __syncthreads();
+inline void __syncwarp() { emulator::exchange(0); }
+template <class T> inline T __shfl_sync(unsigned, T v, int lane) { return emulator::from_lane(v, lane); }
+template <class T> inline T __shfl_xor_sync(unsigned, T v, int mask) { return emulator::from_lane(v, threadIdx.x ^ mask); }
+
+inline unsigned __float_as_uint(float a) { return emulator::bit_cast<unsigned>(a); }
+inline float __uint_as_float(unsigned a) { return emulator::bit_cast<float>(a); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline double __dsub_rn(double a, double b) { return a - b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+inline double rsqrt(double a) { return 1 / sqrt(a); }
+
+// The twins of cuda_src/common/ptx.cuh.
+namespace gk::ptx {
+inline float sub(float a, float b) { return a - b; }
+inline float mul(float a, float b) { return a * b; }
+inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
+inline double f32_to_f64(float a) { return a; }
+inline float f64_to_f32(double a) { return a; }
+inline float rsqrt(float a) { return 1 / sqrt(double(a)); }
+inline float f16_to_f32(unsigned short bits) { return emulator::bit_cast<_Float16>(bits); }
+inline unsigned short f32_to_f16(float a) { return emulator::bit_cast<unsigned short>(_Float16(a)); }
+}  // namespace gk::ptx

@@ -1,0 +1,69 @@
+"""NVRTC builds the kernels for each target, with no GPU."""
+
+import importlib.util
+import itertools
+import re
+
+import pytest
+
+from gpukit._cuda import compiler
+
+if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
+    pytest.skip("NVRTC is not installed: add the nvrtc13 extra", allow_module_level=True)
+
+REALS = ["f16", "bf16", "f32", "f64"]
+FLOATING = [*REALS, "c64", "c128"]
+INTEGERS = ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"]
+LAYOUTS = ["false", "true"]
+#: A result's type and its operand's: its own, or float32 for a 16-bit one.
+WIDENED = [*(f"{t}, {t}" for t in FLOATING), "f32, f16", "f32, bf16"]
+LARS = [
+    f"{p}, {g}, {m}" for p in REALS for g in REALS for m in LAYOUTS if (p, m) != ("f64", "true")
+]
+
+
+def maps(formula, dense):
+    for t, form in itertools.product(REALS, ("HostScalar", "DeviceScalar", "Dense")):
+        yield f"{formula}, {t}, " + f"Dense<{t}>, " * dense + f"{form}<{t}>, {form}<{t}>"
+
+
+#: By file and kernel, the template arguments of its variants.
+VARIANTS = {
+    ("common/copy.cu", "copy"): [
+        *(f"{a}, {b}" for a, b in itertools.permutations(FLOATING, 2)),
+        *(f"{a}, {b}" for a, b in zip(itertools.cycle(FLOATING), INTEGERS)),
+        *(f"{t}, {t}" for t in ("u8", "u16", "u32", "u64", "u128", "c64", "c128")),
+    ],
+    ("common/sum.cu", "sum"): [*WIDENED, "f16, f32", "bf16, f32"],
+    ("rbf/inverse_multiquadric.cu", "map"): [
+        *maps("InverseMultiquadric", 1),
+        *(v for wrt in ("X", "MU", "BETA") for v in maps(f"InverseMultiquadricGrad<WRT_{wrt}>", 2)),
+    ],
+    ("conv/im2col.cu", "im2col"): [f"{last}, {pair}" for last in LAYOUTS for pair in WIDENED],
+    ("conv/im2col.cu", "relayout"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
+    ("conv/im2col.cu", "col2im"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
+    ("optim/lars.cu", "lars_squares"): LARS,
+    ("optim/lars.cu", "lars_rates"): ["256"],
+    ("optim/lars.cu", "lars_update"): LARS,
+}
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_75", "sm_80", "sm_120"])
+@pytest.mark.parametrize(("source", "kernel"), VARIANTS)
+def test_kernels_compile_cleanly(source, kernel, target):
+    variants = VARIANTS[source, kernel]
+    if target != "sm_90a":  # bfloat16 has the most code that depends on the target
+        variants = [next((v for v in variants if "bf16" in v), variants[0])]
+    text = compiler.source_text(source)
+    for variant in variants:
+        cubin, _, log = compiler.compile_kernel(text, f"{kernel}<{variant}>", target)
+        assert cubin.startswith(b"\x7fELF")
+        assert "warning" not in log, log
+        assert not re.search(r"[1-9]\d* bytes spill", log), (variant, log)
+
+
+def test_no_kernel_is_left_out():
+    text = "".join(path.read_text() for path in compiler.SOURCES.rglob("*.cu*"))
+    defined = re.findall(r"__global__ void __launch_bounds__\(.*?\)\s+(\w+)\(", text)
+    assert len(defined) == text.count("__global__")
+    assert set(defined) == {kernel for _, kernel in VARIANTS}

@@ -1,0 +1,206 @@
+import contextlib
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+from helpers import BF16, FLOATING, assert_close, assert_equal, on, random, wide
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gpukit as gk
+
+
+def oracle(x, y, dout, transpose_x, transpose_y, alpha):
+    """(out, dx, dy) by broadcasting everything and summing afterwards."""
+    a = x[None] if x.ndim == 1 else x.mT if transpose_x else x
+    b = y[:, None] if y.ndim == 1 else y.mT if transpose_y else y
+    out = alpha * (a @ b)
+    full = dout.reshape(out.shape) * np.conj(alpha)
+
+    def summed(gradient, shape):
+        gradient = gradient.sum(tuple(range(gradient.ndim - len(shape))))
+        return gradient.sum(tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)
+
+    da, db = summed(full @ b.mT.conj(), a.shape), summed(a.mT.conj() @ full, b.shape)
+    dx, dy = da.mT if transpose_x else da, db.mT if transpose_y else db
+    return out.reshape(dout.shape), dx.reshape(x.shape), dy.reshape(y.shape)
+
+
+def in_some_layout(xp, array, rng):
+    """The values of `array` on a device, with permuted, spread or reversed axes."""
+    order = rng.permutation(array.ndim) if rng.random() < 0.5 else np.arange(array.ndim)
+    steps = rng.choice([1, 1, 1, 1, 2, -1], array.ndim).tolist()
+    index = (*(slice(None, None, step) for step in steps), ...)
+    room = np.zeros(
+        [n * abs(step) for n, step in zip(array.transpose(order).shape, steps, strict=True)],
+        array.dtype,
+    )
+    room[index] = array.transpose(order)
+    return on(xp, room)[index].transpose(np.argsort(order).tolist())
+
+
+@settings(max_examples=200)
+@given(
+    batch=st.lists(
+        st.tuples(
+            st.sampled_from([2, 3, 2, 3, 7, 0]), st.sampled_from(["xy", "x", "y", "Xy", "xY", "XY"])
+        ),
+        max_size=3,
+    ),
+    sides=st.tuples(*[st.sampled_from([5, 2, 1, 8, 3, 0])] * 3),
+    ranks=st.tuples(*[st.sampled_from([5, 5, 5, 3, 2, 1])] * 2),
+    flags=st.tuples(st.booleans(), st.booleans()),
+    alpha=st.sampled_from([1.0, -0.75]),
+    dtype=st.sampled_from(FLOATING),
+    longest=st.sampled_from([2**30, 2**30, 6]),
+    seed=st.integers(0, 999),
+)
+def test_every_pass(xp, batch, sides, ranks, flags, alpha, dtype, longest, seed):
+    """An operand has the batch axes that bear its letter: as a broadcast view, for a capital."""
+    rng, (m, n, k) = np.random.default_rng(seed), sides
+    hosts, operands = [], []
+    for letter, matrix, rank, flag in zip("xy", ((m, k), (k, n)), ranks, flags, strict=True):
+        tail = (k,) if rank == 1 else matrix[:: -1 if flag else 1]
+        stored = (*(size if letter in who else 1 for size, who in batch), *tail)[-rank:]
+        shape = (*(size if letter in who.lower() else 1 for size, who in batch), *tail)[-rank:]
+        values = random(rng, stored, dtype)
+        hosts.append(np.broadcast_to(values, shape))
+        operands.append(xp.broadcast_to(in_some_layout(xp, values, rng), shape))
+    options = {"transpose_x": flags[0], "transpose_y": flags[1], "alpha": alpha}
+    with contextlib.ExitStack() as stack:  # small limits reach the code that cuts large products
+        stack.enter_context(mock.patch("gpukit._numpy.matmul._BLOCK", 20 * longest))
+        if xp is not np:
+            stack.enter_context(mock.patch("gpukit._cuda.contraction._LONGEST", longest))
+        out = gk.matmul(*operands, **options)
+        dout = random(rng, out.shape, dtype)
+        gradients = gk.matmul_grad(in_some_layout(xp, dout, rng), *operands, **options)
+    exact = oracle(*map(wide, (*hosts, dout)), *flags, alpha)
+    terms = oracle(*(abs(wide(array)) for array in (*hosts, dout)), *flags, abs(alpha))
+    for result, value, size in zip((out, *gradients), exact, terms, strict=True):
+        assert result.dtype == dtype
+        assert_close(result, value, size)
+
+
+def test_vectors(xp, rng):
+    x, v, stack = (rng.integers(-9, 9, shape) for shape in ((3, 3), 3, (2, 3, 4)))
+    assert_equal(gk.matmul_grad(*on(xp, v, x, v), wrt="x"), np.outer(v, v))
+    dv = gk.matmul_grad(xp.ones((2, 4)), *on(xp, v, stack), transpose_x=True, wrt="x")
+    assert dv.shape == (3,)
+    assert_equal(dv, stack.sum((0, 2)))
+    assert gk.matmul(*on(xp, v, v)).shape == ()
+    assert_equal(gk.matmul_grad(2, *on(xp, v, v), wrt="y"), 2 * v)
+
+
+def test_a_broadcast_operand_is_never_expanded(xp, rng):
+    x, y, dout = on(
+        xp, *(random(rng, s) for s in ((64, 8, 1, 100), (8, 100, 100), (64, 8, 1, 100)))
+    )
+    for stack in (y, xp.broadcast_to(y, (64, 8, 100, 100))):
+        with peak_bytes(xp) as peak:
+            gk.matmul(x, stack)
+            gk.matmul_grad(dout, x, stack, wrt=("x", "y") if stack is y else "x")
+        assert peak() < 6 * y.nbytes
+
+
+@contextlib.contextmanager
+def peak_bytes(xp):
+    if xp is np or hasattr(xp, "emulated"):
+        tracemalloc.start()
+        yield lambda: peak
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    else:
+        pool = xp.cuda.MemoryPool()
+        with xp.cuda.using_allocator(pool.malloc):
+            yield pool.total_bytes
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+def test_16_bit_sums_are_float32_until_the_end(xp, dtype):
+    big = np.full((2, 1, 8192), 64, dtype)
+    x = on(xp, big)
+    for alpha in (2.0**-20, on(xp, np.array(2.0**-20))):
+        assert_equal(gk.matmul(x, x, transpose_y=True, alpha=alpha).ravel(), [32, 32])
+    big[..., 4096:] = -64
+    assert_equal(gk.matmul(x, on(xp, big), transpose_y=True).ravel(), [0, 0])
+    out = xp.empty((1, 1), "float32")
+    gk.matmul_grad(x, x[0, :, :1], x, wrt="x", out=out)
+    assert_equal(out, [[2 * 8192 * 64 * 64]])
+
+
+def test_float32_is_not_rounded_to_tf32(xp):
+    x, eye = xp.full((256, 256), 1 + 2**-12, "float32"), xp.eye(256, dtype="float32")
+    assert_equal(gk.matmul(x, eye), 1 + 2**-12)
+
+
+def test_zeros_are_terms_of_the_sum(xp):
+    x = on(xp, [[np.nan, 1.0], [1.0, 1.0]])
+    assert_equal(gk.matmul(x, xp.zeros((2, 2))), [[np.nan, np.nan], [0, 0]])
+    assert_equal(gk.matmul(x, xp.zeros(2)), [np.nan, 0])
+    assert_equal(gk.matmul(x, xp.ones(2), alpha=0), [np.nan, 0])
+
+
+def test_a_complex_alpha_is_conjugated_in_gradients(xp):
+    one = xp.ones((1, 1), "complex64")
+    for alpha in (1j, on(xp, np.array(1j))):
+        assert_equal(gk.matmul(one, one, alpha=alpha), [[1j]])
+        assert_equal(gk.matmul_grad(one, one, one, alpha=alpha, wrt="x"), [[-1j]])
+
+
+def test_out_may_be_an_input(xp):
+    x = xp.ones((2, 64, 64), "float32")
+    assert gk.matmul(x, x, out=x) is x
+    assert_equal(x, 64)
+    x, y = xp.full((3, 3), 2.0), xp.full((3, 3), 5.0)
+    gk.matmul_grad(xp.ones((3, 3)), x, y, out=(x, y))
+    assert_equal(x, 15)
+    assert_equal(y, 6)
+
+
+def test_flatten(xp, rng):
+    x, y, dout = (rng.integers(-9, 9, s) for s in ((2, 3, 4, 5), (10, 2, 3, 2), (2, 3, 3, 2)))
+    options = {"x_num_col_dims": 2, "y_num_col_dims": 2}
+    a, b, d = x.reshape(6, 20), y.reshape(20, 6), dout.reshape(6, 6)
+    operands = in_some_layout(xp, x, rng), in_some_layout(xp, y, rng)
+    assert_equal(gk.matmul_with_flatten(*operands, **options), (a @ b).reshape(dout.shape))
+    dy, dx = gk.matmul_with_flatten_grad(on(xp, dout), *operands, **options, wrt=("y", "x"))
+    assert_equal(dx, (d @ b.T).reshape(x.shape))
+    assert_equal(dy, (a.T @ d).reshape(y.shape))
+
+
+def test_refusals(xp):
+    x = xp.ones((2, 3))
+    with pytest.raises(ValueError, match="summed axis; got 3 and 2"):
+        gk.matmul(x, x)
+    with pytest.raises(ValueError, match="batch axes"):
+        gk.matmul(xp.ones((2, 3, 3)), xp.ones((4, 3, 3)))
+    with pytest.raises(ValueError, match="y must have at least one axis"):
+        gk.matmul(x, 2.0)
+    with pytest.raises(ValueError, match=r"alpha must have shape \(\)"):
+        gk.matmul(x, x.T, alpha=[1, 2])
+    with pytest.raises(TypeError, match="alpha must be real"):
+        gk.matmul(x, x.T, alpha=1j)
+    with pytest.raises(ValueError, match="strategy must be one of 'auto', 'cublas'"):
+        gk.matmul(x, x.T, strategy="im2col")
+    with pytest.raises(ValueError, match="x_num_col_dims must be less than the 2 axes"):
+        gk.matmul_with_flatten(x, x, x_num_col_dims=2)
+    with pytest.raises(ValueError, match="equally many elements"):
+        gk.matmul_with_flatten(x, x)
+
+
+@pytest.mark.device
+def test_cards_whose_cublas_has_no_bfloat16_use_float32(cupy):
+    specs = {
+        "matmul_grad": {"x": [2, 1, 5, 6], "y": [3, 6, 4]},
+        "conv2d": {"x": [2, 3, 6, 5], "w": [2, 3, 2, 2]},
+    }
+    from gpukit._cuda import cublas
+
+    on_turing = cublas.operand_dtype(BF16, 75)
+    with mock.patch.object(cublas, "operand_dtype", return_value=on_turing):
+        report = gk.verify.check(
+            [gk.verify.Problem(f, "turing", s, "bfloat16") for f, s in specs.items()]
+        )
+    assert on_turing == np.float32
+    assert report.ok, report
