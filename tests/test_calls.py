@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from helpers import BF16, FLOATING, assert_equal, assert_same_bits, on, wide
+from helpers import BF16, FLOATING, assert_equal, assert_same_bits, on
 
 import gpukit as gk
 
@@ -12,6 +12,10 @@ import gpukit as gk
 CALLS = {
     "inverse_multiquadric": gk.inverse_multiquadric,
     "inverse_multiquadric_grad": gk.inverse_multiquadric_grad,
+    "rbf_grad": lambda a, b, **k: gk.rbf_grad(a, b, "cubic", **k),
+    "rbf_matrix": lambda a, b, **k: gk.rbf_matrix(a, b, "cubic", **k),
+    "rbf_sum": lambda a, b, **k: gk.rbf_sum(a, b, b, "linear", **k),
+    "rbf_sum_dy": lambda a, b, **k: gk.rbf_sum_grad(a, a, b, b, "cubic", wrt="y", **k),
     "matmul": gk.matmul,
     "matmul_grad": lambda a, b, **k: gk.matmul_grad(a, b, b, wrt="y", **k),
     "flatten": gk.matmul_with_flatten,
@@ -191,7 +195,7 @@ def test_two_gpus(cupy, call, pair):
         a, b = on(cupy, *pair)
     result = call(a, b)
     assert result.data.device_id == 1
-    np.testing.assert_allclose(wide(result), call(*pair), rtol=1e-6)
+    assert_same_bits(result, call(*on(cupy, *pair)))
     with pytest.raises(ValueError, match=r"on GPU 1 but \w+ is on GPU 0"):
         call(a, on(cupy, pair[1]))
 

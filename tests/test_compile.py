@@ -6,7 +6,9 @@ import re
 
 import pytest
 
+from gpukit._core.rbf import KERNELS
 from gpukit._cuda import compiler
+from gpukit._cuda.rbf_shapes import narrow_shape
 
 if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
     pytest.skip("NVRTC is not installed: add the nvrtc13 extra", allow_module_level=True)
@@ -20,6 +22,12 @@ WIDENED = [*(f"{t}, {t}" for t in FLOATING), "f32, f16", "f32, bf16"]
 LARS = [
     f"{p}, {g}, {m}" for p in REALS for g in REALS for m in LAYOUTS if (p, m) != ("f64", "true")
 ]
+RADIAL = [name.title().replace("_", "") for name in KERNELS]
+
+
+def narrow(kernel, t, dims, columns, power):
+    chunk, held = narrow_shape(dims, columns, 1000, int(t[1:]) // 8, power > 0)
+    return f"{kernel}, {t}, {dims}, {chunk}, {held}, false, {power}"
 
 
 def maps(formula, dense):
@@ -32,13 +40,40 @@ VARIANTS = {
     ("common/copy.cu", "copy"): [
         *(f"{a}, {b}" for a, b in itertools.permutations(FLOATING, 2)),
         *(f"{a}, {b}" for a, b in zip(itertools.cycle(FLOATING), INTEGERS)),
-        *(f"{t}, {t}" for t in ("u8", "u16", "u32", "u64", "u128", "c64", "c128")),
+        *(f"{t}, {t}" for t in ("u8", "u16", "u32", "u64", "u128", "f32", "f64", "c64", "c128")),
     ],
     ("common/sum.cu", "sum"): [*WIDENED, "f16, f32", "bf16, f32"],
     ("rbf/inverse_multiquadric.cu", "map"): [
         *maps("InverseMultiquadric", 1),
         *(v for wrt in ("X", "MU", "BETA") for v in maps(f"InverseMultiquadricGrad<WRT_{wrt}>", 2)),
     ],
+    ("common/sparse.cu", "sparse_product"): ["f64"],
+    ("rbf/elementwise.cu", "map"): [
+        f"{formula}, {t}, {f'Dense<{t}>, ' * dense}HostScalar<{t}>"
+        for kernel, t in zip(RADIAL, itertools.cycle(REALS))
+        for formula, dense in ((f"Rbf<{kernel}>", 1), (f"RbfGrad<{kernel}, true>", 2))
+    ],
+    ("rbf/narrow.cu", "narrow_sum"): [
+        *(narrow(kernel, t, 3, 1, 0) for kernel in RADIAL for t in ("f32", "f64")),
+        *(
+            narrow("ThinPlateSpline", t, dims, columns, power)
+            for t, (dims, columns), power in itertools.product(
+                ("f32", "f64"), ((1, 8), (2, 1), (2, 3), (4, 4), (8, 1), (8, 8)), (0, 1)
+            )
+        ),
+    ],
+    ("rbf/wide.cu", "pair_matrix"): [
+        f"{kernel}, {t}, {last}, {last}"
+        for kernel, t, last in zip(
+            RADIAL, itertools.cycle(REALS), itertools.cycle([*LAYOUTS, "false"])
+        )
+    ],
+    ("rbf/wide.cu", "wide_sum"): [
+        f"{kernel}, {t}, false" for kernel in RADIAL[1:8:2] for t in ("f32", "f64")
+    ],
+    ("rbf/moments.cu", "moments"): ["f32, 1", "f32, 2", "f64, 1", "f64, 2"],
+    ("rbf/nearest.cu", "nearest"): LAYOUTS,
+    ("rbf/local_fit.cu", "local_fit"): [f"{kernel}, true" for kernel in RADIAL] + ["Cubic, false"],
     ("conv/im2col.cu", "im2col"): [f"{last}, {pair}" for last in LAYOUTS for pair in WIDENED],
     ("conv/im2col.cu", "relayout"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
     ("conv/im2col.cu", "col2im"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],

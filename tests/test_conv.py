@@ -44,6 +44,12 @@ def test_a_filter_larger_than_the_image(xp, mode):
     assert_equal(gk.conv2d_grad(x, x, w, padding="same", mode=mode, wrt="x"), [[2 * copies]])
 
 
+def test_a_long_stride_over_deep_padding_is_quick(xp):
+    options = {"padding": 5 * 2**34, "stride": 5 * 2**34, "mode": "wrap"}
+    dx = gk.conv2d_grad(xp.ones((3, 3)), xp.ones((5, 5)), xp.ones((1, 1)), **options, wrt="x")
+    assert_equal(dx, np.pad([[9]], (0, 4)))
+
+
 def test_one_nan_reaches_nine_outputs(xp):
     x = np.ones((2, 1, 8, 8), np.float32)
     x[0, 0, 4, 4] = np.nan
@@ -173,6 +179,7 @@ def test_spellings_of_options_agree(xp, rng):
         ({"padding": "half"}, ValueError, "padding must be one of 'valid'"),
         ({"padding": 2**50}, ValueError, "limited to"),
         ({"padding": 2**24}, MemoryError, "TiB.*smaller batches"),
+        ({"padding": 2**30}, MemoryError, "no machine has that much"),
         ({"groups": 2}, ValueError, "groups must divide the 3 filters"),
         ({"groups": 3}, ValueError, "has 2 channels.*takes 6"),
         ({"mode": "edge"}, ValueError, "mode must be one of"),

@@ -10,11 +10,13 @@ from helpers import ROOT
 
 import gpukit as gk
 
+#: The emulator has no `cupyx`, which linear operators need.
+NOT_EMULATED = ("test_emulated.py", "test_linear_operator.py")
 FILES = sorted(
     path.name
     for path in (ROOT / "tests").glob("test_*.py")
     if any(word in path.read_text() for word in ("(xp", "mark.device"))
-    and path.name != "test_emulated.py"
+    and path.name not in NOT_EMULATED
 )
 
 

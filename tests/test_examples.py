@@ -25,3 +25,10 @@ def run_example(name, folder):
 
 def test_tour(tmp_path):
     assert float(re.search(r"digits: ([\d.]+)%", run_example("tour", tmp_path))[1]) >= 97
+
+
+def test_terrain(tmp_path):
+    output = run_example("terrain", tmp_path)
+    ours, scipys = map(float, re.findall(r"error ([\d.]+) m", output))
+    assert ours <= 1.02 * scipys
+    assert ours < (4 if gk.gpu_available() else 25)

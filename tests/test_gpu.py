@@ -42,6 +42,7 @@ def test_everything_follows_the_current_stream_and_never_waits(cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         cupy.cuda.Device().synchronize()
         everything()
+        x.fill(1)  # compiles CuPy's own kernel
         x.fill(0)
         stream.synchronize()
         stall(cupy)

@@ -189,6 +189,23 @@ def test_schedules_and_loss_scaling(xp):
         optimizer.learning_rate = np.nan
 
 
+def test_a_schedule_of_rates_for_each_tensor(xp):
+    optimizer = gk.LARS([xp.ones(1), xp.ones(1)], [0.5, 0.25])
+    optimizer.learning_rate *= 0.5
+    assert_equal(optimizer.learning_rate, [0.25, 0.125])
+
+
+def test_host_arrays_that_change_between_steps_are_refused_whole():
+    params, grads = list(np.ones((2, 4))), list(np.ones((2, 4)))
+    optimizer = gk.LARS(params, 0.0)
+    optimizer.step(grads)
+    optimizer.learning_rate = 1.0
+    params[1].flags.writeable = False
+    with pytest.raises(ValueError, match=r"params\[1\] must stay writable"):
+        optimizer.step(grads)
+    assert_equal(params[0], 1)
+
+
 def test_refusals_change_nothing(xp):
     p, q, g = xp.ones(4), xp.ones(4), xp.ones(4)
     v = [xp.zeros(4), xp.zeros(4)]

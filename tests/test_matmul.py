@@ -101,6 +101,10 @@ def test_a_broadcast_operand_is_never_expanded(xp, rng):
             gk.matmul(x, stack)
             gk.matmul_grad(dout, x, stack, wrt=("x", "y") if stack is y else "x")
         assert peak() < 6 * y.nbytes
+    with peak_bytes(xp) as peak:
+        gk.matmul_grad(dout, x[0], stack, wrt="x")
+        gk.matmul(xp.broadcast_to(x[0, 0], (8000, 100)), x[0, 0, 0])
+    assert peak() < 6 * y.nbytes
 
 
 @contextlib.contextmanager
@@ -139,6 +143,12 @@ def test_zeros_are_terms_of_the_sum(xp):
     assert_equal(gk.matmul(x, xp.zeros((2, 2))), [[np.nan, np.nan], [0, 0]])
     assert_equal(gk.matmul(x, xp.zeros(2)), [np.nan, 0])
     assert_equal(gk.matmul(x, xp.ones(2), alpha=0), [np.nan, 0])
+
+
+def test_alpha_keeps_subnormals(xp):
+    x = xp.full((1, 1), 2.0**50, "float32")
+    assert_equal(gk.matmul(x, x, alpha=2.0**-140), 2.0**-40)
+    assert_equal(gk.matmul(1 / x, 1 / x, alpha=xp.full((), 2.0**-40)), 2.0**-140)
 
 
 def test_a_complex_alpha_is_conjugated_in_gradients(xp):

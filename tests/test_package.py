@@ -8,7 +8,16 @@ import pytest
 from helpers import ROOT
 
 #: Imports point down this list only. The two backends share a level.
-LEVELS = {"__main__": 0, "__init__": 1, "verify": 2, "_ops": 4, "_numpy": 5, "_cuda": 5, "_core": 6}
+LEVELS = {
+    "__main__": 0,
+    "__init__": 1,
+    "verify": 2,
+    "_interpolate": 3,
+    "_ops": 4,
+    "_numpy": 5,
+    "_cuda": 5,
+    "_core": 6,
+}
 
 
 def python(code, **options):

@@ -39,6 +39,44 @@ __device__ inline float rsqrt(float a) {
   return a;
 }
 
+// These are good to about 2^-22, and flush subnormals.
+__device__ inline float sqrt(float a) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+__device__ inline float reciprocal(float a) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+__device__ inline float exp2(float a) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+__device__ inline float log2(float a) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+// First guesses of 20 bits, which read and write only the high word of a double.
+__device__ inline double rough_rsqrt(double a) {
+  asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(a));
+  return a;
+}
+
+__device__ inline double rough_reciprocal(double a) {
+  asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(a));
+  return a;
+}
+
+template <class T>
+__device__ inline T* dynamic_shared() {
+  extern __shared__ uint4 words[];
+  return reinterpret_cast<T*>(words);
+}
+
 __device__ inline float f16_to_f32(unsigned short bits) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));

@@ -16,11 +16,11 @@ __device__ inline T shuffle_xor(T value, int mask) {
   return value;
 }
 
-// The sum over a warp, in every lane.
-template <class T>
+// The sum over each group of LANES lanes of a warp, in every lane.
+template <int LANES = 32, class T>
 __device__ inline T warp_sum(T value) {
 #pragma unroll
-  for (int mask = 16; mask > 0; mask /= 2) value += shuffle_xor(value, mask);
+  for (int mask = LANES / 2; mask > 0; mask /= 2) value += shuffle_xor(value, mask);
   return value;
 }
 

@@ -37,18 +37,29 @@ struct ChunkAxis {
   // Calls visit(tap, tile, slot) for each of the chunk's reads of `pixel`, in a fixed order.
   template <class Visit>
   __device__ void for_readers(i64 pixel, Mode mode, Visit visit) const {
+    const auto visit_if_in_chunk = [&](i64 o, int tap) {
+      const i64 tile = tiles.value == 1 ? 0 : outputs.quotient(o * tiles.value);
+      const i64 slot = o - (tile == 0 ? 0 : tile_start(tile)) - first_slot;
+      if (u64(tile - first_tile) < tile_count.value && u64(slot) < slot_count.value) {
+        visit(tap, tile - first_tile, slot);
+      }
+    };
     const i64 last = index(outputs.value - 1, taps.value - 1);
+    if (mode != CONSTANT && outputs.quotient(last + before) > 2 * size) {
+      // Long strides over deep padding: there are fewer reads than aliases of the pixel.
+      for (i64 read = 0; read < outputs.value * taps.value; ++read) {
+        i64 o = read;
+        const int tap = taps.pop(o);
+        if (fold(index(o, tap), size, mode) == pixel) visit_if_in_chunk(o, tap);
+      }
+      return;
+    }
     for (i64 alias = next_alias(pixel, -before, size, mode); alias <= last;
          alias = next_alias(pixel, alias + 1, size, mode)) {
       i64 start = alias + before;  // of the window, in the padded image
       for (int tap = 0; tap < taps.value && start >= 0; ++tap, start -= dilation) {
         const i64 o = stride.quotient(start);
-        if (o * stride.value != start || o >= outputs.value) continue;
-        const i64 tile = tiles.value == 1 ? 0 : outputs.quotient(o * tiles.value);
-        const i64 slot = o - (tile == 0 ? 0 : tile_start(tile)) - first_slot;
-        if (u64(tile - first_tile) < tile_count.value && u64(slot) < slot_count.value) {
-          visit(tap, tile - first_tile, slot);
-        }
+        if (o * stride.value == start && o < outputs.value) visit_if_in_chunk(o, tap);
       }
     }
   }

@@ -33,7 +33,7 @@ def pair(name: str, value: Any, minimum: int) -> tuple[int, int]:
 
 def flag(name: str, value: Any) -> bool:
     """`value` as a bool."""
-    if np.ndim(value) != 0 or value not in (False, True):
+    if value not in (False, True):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 

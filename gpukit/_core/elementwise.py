@@ -12,6 +12,8 @@ class ElementwiseProblem:
     shape: Shape
     dtype: DType
     wrt: tuple[str, ...] = ()
+    #: The name of a radial kernel, for `rbf`.
+    kernel: str = ""
 
 
 def broadcast_axes(operand: Shape, shape: Shape) -> Shape:

@@ -62,8 +62,10 @@ def to_numpy(name: str, value: Any, kind: str) -> Array:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
         return np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} cannot be converted to an array: {error}") from error
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise (ValueError if isinstance(error, ValueError) else TypeError)(
+            f"{name} cannot be converted to an array: {error}"
+        ) from error
 
 
 def from_numpy(array: Array, kind: str) -> Array:

@@ -26,6 +26,8 @@ class Result(NamedTuple):
     dtype: DType
     #: Whether `out` may be float32 instead, as for the gradient of a 16-bit operand.
     may_widen: bool = False
+    #: The dtype in which the backend writes it, if not the job's.
+    written: DType | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ The result is `a * b`, summed over every axis on which the result has length 1. 
 `dout` with `y`, and the axes along which `x` was broadcast join the sum: nothing is ever expanded.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -82,12 +83,26 @@ def roles(a: Shape, b: Shape, c: Shape) -> Roles:
     return Roles(*map(tuple, found))
 
 
-def distinct(factor: Array, result: Shape) -> Array:
-    """`factor` without the copies that a broadcast view makes along batch axes of the result."""
-    repeated = [s == 0 and n > 1 for s, n in zip(factor.strides[:-3], result, strict=False)]
-    if not any(repeated):
-        return factor
-    return factor[tuple(slice(0, 1) if drop else slice(None) for drop in repeated)]
+def without_copies(
+    a: Array, b: Array, c: Shape, sum_over: Callable[[Array, Shape], Array]
+) -> list[Array]:
+    """The factors, without the copies that broadcast views make.
+
+    Along an axis of the result, one copy will do. Along a summed batch axis, the other factor is
+    summed first, by `sum_over`, which keeps the axes and gives the accumulator's dtype.
+    """
+    factors = [a, b]
+    for own in (0, 1):
+        factor = factors[own]
+        repeated = [i for i, s in enumerate(factor.strides) if s == 0 and factor.shape[i] > 1]
+        dropped = [axis for axis in repeated if c[axis] > 1 or axis < len(c) - 3]
+        if dropped:
+            factors[own] = factor[
+                tuple(slice(0, 1 if i in dropped else None) for i in range(len(c)))
+            ]
+        if summed := tuple(axis for axis in dropped if c[axis] == 1):
+            factors[1 - own] = sum_over(factors[1 - own], summed)
+    return factors
 
 
 def computed_shape(a: Shape, b: Shape, c: Shape) -> Shape:

@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 Progress: TypeAlias = bool | Callable[[int, int], object] | None
 Item = TypeVar("Item")
@@ -14,8 +14,15 @@ STEPS = 1000
 #: Work that ends sooner shows no bar unless one is asked for.
 QUIET_SECONDS = 2.0
 
-#: Takes the fraction of the innermost part of the work that is done.
-_listener: ContextVar[Callable[[float], None] | None] = ContextVar("listener", default=None)
+
+class _Listener(NamedTuple):
+    #: Takes the fraction of the innermost part of the work that is done.
+    report: Callable[[float], None]
+    #: Whether a `tracked` loop in that part is the whole of it, rather than a detail.
+    counted: bool = True
+
+
+_listener: ContextVar[_Listener | None] = ContextVar("listener", default=None)
 
 
 def check(progress: Any) -> None:
@@ -46,29 +53,48 @@ def reporting(progress: Progress, title: str) -> Iterator[None]:
                 shown = int(fraction * STEPS)
                 callback(shown, STEPS)
 
-        stack.callback(_listener.reset, _listener.set(listen))
+        stack.callback(_listener.reset, _listener.set(_Listener(listen)))
         listen(0.0)
         yield
         listen(1.0)
 
 
+def advance(fraction: float) -> None:
+    """Say how much of the current work is done, where that is no count of steps."""
+    if listener := _listener.get():
+        listener.report(fraction)
+
+
+@contextlib.contextmanager
+def part(start: float, stop: float, counted: bool = False) -> Iterator[None]:
+    """Count this block as the current work from one fraction of it to another.
+
+    It reports by `advance` or, if `counted`, by the one `tracked` loop that it runs.
+    """
+    outer = _listener.get()
+    inner = outer and _Listener(lambda done: outer.report(start + done * (stop - start)), counted)
+    token = _listener.set(inner)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+    advance(stop)
+
+
 def tracked(items: Iterable[Item], count: int) -> Iterable[Item]:
     """`items`, each an equal share of the current work. Tracked loops may nest."""
     outer = _listener.get()
-    return items if outer is None else _shares(items, count, outer)
+    return items if outer is None or not outer.counted else _shares(items, count, outer)
 
 
-def _shares(items: Iterable[Item], count: int, outer: Callable[[float], None]) -> Iterator[Item]:
+def _shares(items: Iterable[Item], count: int, outer: _Listener) -> Iterator[Item]:
     index = 0
-
-    def inner(fraction: float) -> None:
-        outer((index + fraction) / count)
-
+    inner = _Listener(lambda fraction: outer.report((index + fraction) / count))
     _listener.set(inner)
     try:
         for index, item in enumerate(items):
             yield item
-            outer((index + 1) / count)
+            outer.report((index + 1) / count)
     finally:
         # A loop left by an exception is closed late, perhaps after `reporting` has ended.
         if _listener.get() is inner:

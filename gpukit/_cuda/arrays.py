@@ -35,6 +35,13 @@ def synchronize() -> None:
     cupy.cuda.get_current_stream().synchronize()
 
 
+def free_memory() -> int:
+    """The bytes that new arrays could take on the current GPU."""
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+    return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
 def view_of(value: Any) -> Array:
     """Any library's GPU array as a CuPy array. The current stream waits for its producer."""
     if isinstance(value, cupy.ndarray):
@@ -112,26 +119,27 @@ def clear(array: Array) -> Array:
     return array
 
 
-def copy(source: Array, target: Array, conjugate: bool = False) -> Array:
+def copy(source: Array, target: Array, conjugate: bool = False, scale: Array = None) -> Array:
     """Copy between arrays of one shape that do not overlap; return `target`.
 
-    Values are converted, and a real target gets the real part.
+    Values are converted, and a real target gets the real part. `scale` is a 0-d array of the
+    source's dtype, which must then be an accumulator's.
     """
     if not target.size:
         return target
-    if source.dtype == target.dtype and not conjugate:
+    if source.dtype == target.dtype and not conjugate and scale is None:
         alignment = math.gcd(16, source.data.ptr, target.data.ptr)
         word, blocks, layout = _plan_move(
             target.shape, target.strides, source.strides, target.itemsize, alignment
         )
         kernel = kernels.load("common/copy.cu", "copy", word, word)
     elif not is_aligned(target):
-        return copy(copy(source, empty(target.shape, target.dtype), conjugate), target)
+        return copy(copy(source, empty(target.shape, target.dtype), conjugate, scale), target)
     else:
         source = convert(source, source.dtype)
         blocks, layout = _plan_conversion(target.shape, target.strides, source.strides)
         kernel = kernels.load("common/copy.cu", "copy", target.dtype, source.dtype)
-    kernel((blocks,), (_COPY_THREADS,), (target, source, conjugate, layout))
+    kernel((blocks,), (_COPY_THREADS,), (target, source, conjugate, scale, layout))
     return target
 
 
@@ -162,3 +170,10 @@ def all_on(many: Sequence[Array], device: int) -> bool:
 def addresses(many: Sequence[Array]) -> np.ndarray:
     """The address of each of many arrays."""
     return np.fromiter(map(operator.attrgetter("data.ptr"), many), np.int64, len(many))
+
+
+def linear_operator_class() -> Any:
+    """The `LinearOperator` that solvers of CuPy arrays take."""
+    from cupyx.scipy.sparse.linalg import LinearOperator
+
+    return LinearOperator

@@ -4,7 +4,6 @@
 batches, and lets an environment variable lower its precision.
 """
 
-import threading
 import weakref
 from typing import NamedTuple
 
@@ -93,7 +92,7 @@ def multiply(
         compute = cublas.CUBLAS_COMPUTE_64F
     scalars = np.array([alpha, accumulate], dtypes.accumulator(factors))
     at = scalars.ctypes.data
-    handle = _handle()
+    handle = kernels.of_thread(_Handle).pointer
     cublas.setStream(handle, cupy.cuda.get_current_stream().ptr)
     cublas.gemmStridedBatchedEx(
         *(handle, *map(int, gemm.transposed), *gemm.sides, at),
@@ -130,14 +129,3 @@ class _Handle:
         self.pointer: int = cublas.create()
         weakref.finalize(self, cublas.destroy, self.pointer).atexit = False
         cublas.setMathMode(self.pointer, _FULL_PRECISION_REDUCTION)
-
-
-_of_thread = threading.local()
-
-
-def _handle() -> int:
-    handles = vars(_of_thread).setdefault("by_device", {})
-    device = kernels.current_device()
-    if device not in handles:
-        handles[device] = _Handle()
-    return handles[device].pointer

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -9,8 +10,9 @@ import numpy as np
 
 from gpukit._core import dtypes
 from gpukit._core.boxes import ceil_div
+from gpukit._core.elementwise import ElementwiseProblem, broadcast_axes
 from gpukit._core.types import Array, DType, Shape
-from gpukit._cuda import compiler, kernels
+from gpukit._cuda import arrays, compiler, kernels, reduce
 
 #: `MAP_THREADS` and `MAP_PACKS` in cuda_src/common/map.cuh.
 _THREADS, _PACKS = 256, 2
@@ -25,9 +27,9 @@ class Map:
         #: By the operands' strides and the result's item size: a kernel and its grid, or None.
         self._launches: dict[tuple[Any, ...], tuple[kernels.Kernel, Shape] | None] = {}
 
-    def __call__(self, *arrays: Array) -> None:
+    def __call__(self, *given: Array) -> None:
         """Run on `(*operands, out)`, where `out` is C-contiguous."""
-        *operands, out = arrays
+        *operands, out = given
         key = (out.itemsize, *[None if type(a) is float else a.strides for a in operands])
         launch = self._launches.get(key)
         if launch is None:
@@ -76,3 +78,25 @@ def _strided_kernel(source: str, formula: str, dtype: DType, count: int) -> Any:
         f"gpukit_{formula.partition('<')[0]}",
         preamble=compiler.source_text(source),
     )
+
+
+def gradient_runner(
+    source: str, formulas: list[str], problem: ElementwiseProblem
+) -> Callable[..., None]:
+    """A runner `(dout, *operands, *gradients)`: a formula for each, summed over broadcast axes."""
+    shape, dtype = problem.shape, problem.dtype
+    maps = [Map(source, formula, shape, dtype) for formula in formulas]
+
+    def run(*given: Array) -> None:
+        operands, gradients = given[: -len(maps)], given[-len(maps) :]
+        summed = [broadcast_axes(gradient.shape, shape) for gradient in gradients]
+        if any(summed):
+            terms = arrays.empty(shape, dtypes.accumulator(dtype))
+            scratches = [reduce.new_scratch(terms, axes) for axes in summed]
+        for i, (slope, axes, gradient) in enumerate(zip(maps, summed, gradients, strict=True)):
+            if 0 not in shape:
+                slope(*operands, terms if axes else gradient.reshape(shape))
+            if axes:
+                reduce.sum_axes(terms, axes, gradient, scratches[i])
+
+    return run

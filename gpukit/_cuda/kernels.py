@@ -7,8 +7,9 @@ the address of its first element.
 import functools
 import math
 import struct
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import cupy
 import numpy as np
@@ -23,12 +24,23 @@ Kernel: TypeAlias = Callable[..., None]
 #: The number of axes in a `Layout`, in cuda_src/common/index.cuh.
 _LAYOUT_AXES = 40
 
+Handle = TypeVar("Handle")
+_local = threading.local()
+
 current_device: Callable[[], int] = cupy.cuda.runtime.getDevice
 
 
 def capability() -> int:
     """The compute capability of the current GPU, such as 90."""
     return int(cupy.cuda.Device().compute_capability)
+
+
+def of_thread(make: Callable[[], Handle]) -> Handle:
+    """This thread's own library handle on the current GPU, made on first use."""
+    handles, key = vars(_local).setdefault("handles", {}), (make, current_device())
+    if key not in handles:
+        handles[key] = make()
+    return handles[key]
 
 
 def load(source: str, name: str, *parameters: Any) -> Kernel:
@@ -40,7 +52,19 @@ def load(source: str, name: str, *parameters: Any) -> Kernel:
 def _load(device: int, source: str, name: str, parameters: tuple[Any, ...]) -> Kernel:
     instance = f"{name}<{', '.join(map(spelling, parameters))}>"
     path, symbol = compiler.cached_kernel(source, instance, compiler.architecture(capability()))
-    return cupy.RawModule(path=str(path)).get_function(symbol).kernel
+    kernel = cupy.RawModule(path=str(path)).get_function(symbol)
+    kernel.max_dynamic_shared_size_bytes = _most_shared(device) - kernel.shared_size_bytes
+    return kernel.kernel
+
+
+def most_shared() -> int:
+    """The bytes of shared memory that one block can have on the current GPU."""
+    return _most_shared(current_device())
+
+
+@functools.cache
+def _most_shared(device: int) -> int:
+    return cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
 
 
 def spelling(parameter: Any) -> str:

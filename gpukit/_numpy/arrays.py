@@ -4,7 +4,9 @@ import contextlib
 import functools
 import math
 import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,16 @@ def total_memory() -> int:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, ValueError, OSError):
         return 2**40
+
+
+def free_memory() -> int:
+    """The bytes that new arrays could take, as far as the system says."""
+    free = total_memory()
+    with contextlib.suppress(OSError, IndexError):
+        free = 1024 * int(re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[0])
+    with contextlib.suppress(OSError, ValueError):  # a container's limit
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
 
 
 def empty(shape: Shape, dtype: DType) -> Array:
@@ -83,3 +95,10 @@ def all_on(many: Sequence[Array], device: int) -> bool:
 def addresses(many: Sequence[Array]) -> np.ndarray:
     """The address of each of many arrays."""
     return np.fromiter(map(memory.address, many), np.int64, len(many))
+
+
+def linear_operator_class() -> Any:
+    """The `LinearOperator` that solvers of host arrays take."""
+    from scipy.sparse.linalg import LinearOperator
+
+    return LinearOperator

@@ -119,6 +119,6 @@ def _reads(rows: Axis, columns: Axis, mode: str, within: Box) -> tuple[Reads, Re
     return _axis_reads(rows, mode, th, i), _axis_reads(columns, mode, tw, j)
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=8)
 def _axis_reads(axis: Axis, mode: str, tiles: Shape, slots: Shape) -> Reads:
     return Reads(axis, mode, slice(*tiles), slice(*slots))

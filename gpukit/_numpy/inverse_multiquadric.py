@@ -1,17 +1,13 @@
-"""The inverse multiquadric in NumPy: in float64, a block at a time."""
+"""The inverse multiquadric in NumPy."""
 
-import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpukit._core import dtypes, progress
-from gpukit._core.boxes import boxes, count_boxes, largest_box
-from gpukit._core.elementwise import ElementwiseProblem, broadcast_axes
-from gpukit._core.types import Array, Box
-
-_BLOCK = 2**14
+from gpukit._core.elementwise import ElementwiseProblem
+from gpukit._core.types import Array
+from gpukit._numpy.elementwise import gradient_runner, runner
 
 
 class _Terms(NamedTuple):
@@ -26,50 +22,23 @@ class _Terms(NamedTuple):
 def inverse_multiquadric(problem: ElementwiseProblem) -> Callable[..., None]:
     """The runner, `(x, mu, beta, out)`."""
 
-    @np.errstate(all="ignore")
-    def run(x: Array, mu: Array, beta: Array, out: Array) -> None:
-        for box, block in _blocks(problem, x, mu, beta):
-            terms = _terms(*block)
-            out[box] = terms.r * terms.scale
+    def value(x: Array, mu: Array, beta: Array) -> Array:
+        terms = _terms(x, mu, beta)
+        return terms.r * terms.scale
 
-    return run
+    return runner(value, problem)
 
 
 def inverse_multiquadric_grad(problem: ElementwiseProblem) -> Callable[..., None]:
     """The runner, `(dout, x, mu, beta, *gradients)`."""
-    shape = problem.shape
 
-    @np.errstate(all="ignore")
-    def run(dout: Array, x: Array, mu: Array, beta: Array, *gradients: Array) -> None:
-        views = [g.reshape((1,) * (len(shape) - g.ndim) + g.shape) for g in gradients]
-        summed = [broadcast_axes(view.shape, shape) for view in views]
-        totals = [np.zeros(v.shape) if axes else v for v, axes in zip(views, summed, strict=True)]
-        for box, (weight, *block) in _blocks(problem, dout, x, mu, beta):
-            d, width, r, scale = _terms(*block)
-            for name, total, axes in zip(problem.wrt, totals, summed, strict=True):
-                cosine = np.where(r == 0, 0.0, (width if name == "beta" else d) * r)
-                slope = cosine * r * r * scale * (weight if name == "mu" else -weight) * scale
-                if axes:
-                    place = tuple(slice(None) if a in axes else part for a, part in enumerate(box))
-                    total[place] += slope.sum(axes, keepdims=True)
-                else:
-                    total[box] = slope
-        for view, total in zip(views, totals, strict=True):
-            if total is not view:
-                view[...] = total
+    def slopes(dout: Array, x: Array, mu: Array, beta: Array) -> Iterator[Array]:
+        d, width, r, scale = _terms(x, mu, beta)
+        for name in problem.wrt:
+            cosine = np.where(r == 0, 0.0, (width if name == "beta" else d) * r)
+            yield cosine * r * r * scale * (dout if name == "mu" else -dout) * scale
 
-    return run
-
-
-def _blocks(problem: ElementwiseProblem, *operands: Any) -> Iterator[tuple[Box, list[Array]]]:
-    """Each block of the result, with the operands' values there in float64."""
-    shape, held = problem.shape, dtypes.accumulator(problem.dtype).type
-    full: list[Array] = [
-        np.float64(held(a)) if type(a) is float else np.broadcast_to(a, shape) for a in operands
-    ]
-    block = largest_box(shape, math.prod, _BLOCK)
-    for box in progress.tracked(boxes(shape, block), count_boxes(shape, block)):
-        yield box, [np.asarray(a[box] if a.ndim else a, np.float64) for a in full]
+    return gradient_runner(slopes, problem)
 
 
 def _terms(x: Array, mu: Array, beta: Array) -> _Terms:

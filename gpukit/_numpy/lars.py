@@ -30,7 +30,9 @@ def lars(problem: LarsProblem) -> Callable[..., Array]:
 def _step(tensors: Sequence[Tensor], grads: Sequence[Array], _: Array, settings: Settings) -> Array:
     count, rescale = len(tensors), settings.rescale_grad
     grad_norms = [_norm(grad) for grad in grads]
-    if settings.skip_nonfinite and not all(np.isfinite(norm.value) for norm in grad_norms):
+    if settings.skip_nonfinite and not all(
+        np.isfinite(norm.value * rescale) for norm in grad_norms
+    ):
         return np.array(False)
     rates, decays, adapts = (
         np.broadcast_to(value, count)

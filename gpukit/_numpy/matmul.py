@@ -7,7 +7,7 @@ import numpy as np
 
 from gpukit._core import dtypes, progress
 from gpukit._core.boxes import boxes, count_boxes
-from gpukit._core.matmul import STRATEGIES, MatmulProblem, computed_shape, distinct, roles
+from gpukit._core.matmul import STRATEGIES, MatmulProblem, computed_shape, roles, without_copies
 from gpukit._core.strategy import Strategy
 from gpukit._core.types import Array, Box, Shape
 
@@ -46,7 +46,8 @@ def _contract(a: Array, b: Array, c: Array, alpha: complex) -> None:
     if not (a.size and b.size):
         c[...] = 0
         return
-    a, b = distinct(a, c.shape), distinct(b, c.shape)
+    wide = dtypes.accumulator(a.dtype)
+    a, b = without_copies(a, b, c.shape, lambda f, axes: f.sum(axes, wide, keepdims=True))
     shape = computed_shape(a.shape, b.shape, c.shape)
     extents = tuple(map(max, a.shape, b.shape))
     box = _block(extents, a.shape, b.shape, shape)

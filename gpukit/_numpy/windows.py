@@ -17,10 +17,13 @@ class Reads:
         outputs = starts[:-1] + np.arange(slots.start, slots.stop)
         index = outputs * axis.stride + np.arange(axis.taps)[:, None] * axis.dilation - axis.before
         read = np.where(outputs < starts[1:], fold(index, axis.size, mode), -1)
-        #: The distinct pixels that are read.
-        self.pixels = np.unique(read[read >= 0])
+        real = read[read >= 0]
+        low, high = (real.min(), real.max()) if real.size else (0, -1)
+        #: The pixels that are read, in order, and those between them if that is no great waste.
+        self.pixels = np.arange(low, high + 1) if high - low < real.size else np.unique(real)
+        places = read - low if high - low < real.size else np.searchsorted(self.pixels, read)
         #: By `(tile, tap, slot)`, an index into `pixels`; one past its end for a zero.
-        self.index = np.where(read >= 0, np.searchsorted(self.pixels, read), len(self.pixels))
+        self.index = np.where(read >= 0, places, len(self.pixels))
 
     @functools.cached_property
     def sums(self) -> Any:

@@ -76,14 +76,19 @@ class Plan:
             if o is not None and o.name in job.inputs
         ]
         self._empty = all(0 in result.shape for result in job.results)
+        self._written = [job.dtype if r.written is None else r.written for r in job.results]
         self._plain = (
             job.single
-            and job.results[0].dtype == job.dtype
+            and job.results[0].dtype == self._written[0]
             and not (self._empty or self._foreign or self.kind in ("torch", "jax"))
         )
 
     @functools.cached_property
     def _runner(self) -> Callable[..., None]:
+        if any(
+            math.prod(result.shape) >= 2**48 for result in self.job.results
+        ):  # CuPy's sizes wrap
+            raise self._too_large(MemoryError("no machine has that much"))
         return getattr(self.module, self._function)(self.job.problem)
 
     def __call__(self, inputs: list[Array], out: Any) -> Any:
@@ -103,7 +108,7 @@ class Plan:
                 elif type(inputs[index]) is not float:
                     inputs[index] = _number(inputs[index], conjugate)
             if self._plain and targets is None:
-                result = arrays.empty(self.job.results[0].shape, self.job.dtype)
+                result = arrays.empty(self.job.results[0].shape, self._written[0])
                 runner(*inputs, result)
                 return result
             results = self._run(inputs, targets)
@@ -124,9 +129,9 @@ class Plan:
         else:
             results = [array for array, _ in targets]
         written = []
-        for result in results:
-            widened = job.dtype in dtypes.HALVES and dtypes.native(result.dtype) != job.dtype
-            dtype = dtypes.FLOAT32 if widened else job.dtype
+        for result, dtype in zip(results, self._written, strict=True):
+            if dtype in dtypes.HALVES and dtypes.native(result.dtype) != dtype:
+                dtype = dtypes.FLOAT32
             direct = result.dtype == dtype and (targets is None or self._fits(result, inputs))
             written.append(result if direct else arrays.empty(result.shape, dtype))
         if not self._empty:

@@ -159,7 +159,8 @@ class LARS:
 
         A device array is kept, not copied, so each step reads its current values.
         """
-        return self._settings.learning_rate
+        rate = self._settings.learning_rate
+        return rate.copy() if isinstance(rate, np.ndarray) else rate
 
     @learning_rate.setter
     def learning_rate(self, value: Any) -> None:

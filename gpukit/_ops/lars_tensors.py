@@ -91,7 +91,9 @@ class Tensors:
             with arrays.using(self.device):
                 return self.step(grads, settings)
         lenders = self._lenders
-        if not self._same_as_last(grads):
+        if self.device == HOST:  # where an array can be reshaped or locked, and checks cost little
+            self._check_unchanged()
+        if self.device == HOST or not self._same_as_last(grads):
             grads, lenders = self._admit(grads)
         assert self._last is not None
         if self._borrowed is not None:
@@ -100,6 +102,11 @@ class Tensors:
         for kind in lenders:
             arrays.hand_back(kind)
         return arrays.export(applied, self.kind)
+
+    def _check_unchanged(self) -> None:
+        for label, shape, (param, *_) in zip(self.labels, self._shapes, self.tensors, strict=True):
+            if param.shape != shape or not param.flags.writeable:
+                raise ValueError(f"params{label} must stay writable and of shape {shape}")
 
     def _same_as_last(self, grads: Sequence[Any]) -> bool:
         try:

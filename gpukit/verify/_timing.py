@@ -13,7 +13,8 @@ from gpukit._core.progress import Progress, reporting, tracked
 from gpukit._core.types import Array, DType, Shape
 from gpukit._ops import operands
 from gpukit._ops.matmul import matmul
-from gpukit.verify._families import FAMILIES, Cost
+from gpukit.verify._families import FAMILIES
+from gpukit.verify._family import Cost
 from gpukit.verify._problems import Problem, problems
 
 

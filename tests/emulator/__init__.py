@@ -8,7 +8,7 @@ says nothing about speed, streams or the real libraries, and replaces no run on 
 import sys
 import types
 
-from emulator import build, fake_cublas, fake_cupy
+from emulator import build, fake_cublas, fake_cupy, fake_cusolver
 
 
 def install():
@@ -17,7 +17,9 @@ def install():
     libs.cublas = fake_cublas
     sys.modules.update({"cupy": fake_cupy, libs.__name__: libs})
 
-    from gpukit._cuda import compiler
+    from gpukit._cuda import compiler, cusolver
+
+    cusolver._library = lambda: fake_cusolver
 
     compiler.cached_kernel = lambda source, kernel, target: (
         build.shared_library(compiler.source_text(source), kernel),

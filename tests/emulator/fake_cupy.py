@@ -41,6 +41,8 @@ class Device:
     def __init__(self, number=None):
         self.id = state.device if number is None else number
         self.compute_capability = state.capability
+        self.attributes = {"MaxSharedMemoryPerBlockOptin": 2**16}
+        self.mem_info = state.limit, state.limit
 
     def __enter__(self):
         self._previous, state.device = state.device, self.id
@@ -64,7 +66,13 @@ cuda = SimpleNamespace(
 )
 
 
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=int, get_limit=int, used_bytes=int)
+
+
 class RawModule:
+    shared_size_bytes, max_dynamic_shared_size_bytes = 0, 48 * 1024
+
     def __init__(self, path):
         self._library = ctypes.CDLL(path)
 
@@ -75,6 +83,7 @@ class RawModule:
     def kernel(self, grid, block, args, shared_mem=0):
         grid, block = ((*sides, 1, 1)[:3] for sides in (grid, block))
         assert all(type(side) is int and side > 0 for side in grid + block), (grid, block)
+        assert shared_mem <= self.max_dynamic_shared_size_bytes
         assert grid[0] < 2**31
         assert max(grid[1:]) < 2**16
         assert block[0] * block[1] * block[2] <= 1024

@@ -72,10 +72,21 @@ void __syncthreads();
 inline void __syncwarp() { emulator::exchange(0); }
 template <class T> inline T __shfl_sync(unsigned, T v, int lane) { return emulator::from_lane(v, lane); }
 template <class T> inline T __shfl_xor_sync(unsigned, T v, int mask) { return emulator::from_lane(v, threadIdx.x ^ mask); }
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  const unsigned long long* votes = emulator::exchange(vote);
+  unsigned mask = 0;
+  for (int lane = 0; lane < 32; ++lane) mask |= votes[lane] << lane;
+  return mask;
+}
 
 inline unsigned __float_as_uint(float a) { return emulator::bit_cast<unsigned>(a); }
 inline float __uint_as_float(unsigned a) { return emulator::bit_cast<float>(a); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline int __double2hiint(double a) { return emulator::bit_cast<long long>(a) >> 32; }
+inline int __double2loint(double a) { return emulator::bit_cast<long long>(a); }
+inline double __hiloint2double(int high, int low) { return emulator::bit_cast<double>(uint2{unsigned(low), unsigned(high)}); }
+inline int __ffs(int a) { return __builtin_ffs(a); }
+inline double __dadd_rn(double a, double b) { return a + b; }
 inline double __dsub_rn(double a, double b) { return a - b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline double rsqrt(double a) { return 1 / sqrt(a); }
@@ -87,7 +98,15 @@ inline float mul(float a, float b) { return a * b; }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 inline double f32_to_f64(float a) { return a; }
 inline float f64_to_f32(double a) { return a; }
-inline float rsqrt(float a) { return 1 / sqrt(double(a)); }
+inline float rsqrt(float a) { return 1 / ::sqrt(double(a)); }
+inline float sqrt(float a) { return sqrtf(a); }
+inline float reciprocal(float a) { return 1 / a; }
+inline float exp2(float a) { return exp2f(a); }
+inline float log2(float a) { return log2f(a); }
+inline double high_word(double a) { return fpclassify(a) == FP_SUBNORMAL ? 0 : __hiloint2double(__double2hiint(a), 0); }
+inline double rough_rsqrt(double a) { return high_word(1 / ::sqrt(high_word(a))); }
+inline double rough_reciprocal(double a) { return high_word(1 / high_word(a)); }
+template <class T> inline T* dynamic_shared() { return static_cast<T*>(emulator::dynamic_shared); }
 inline float f16_to_f32(unsigned short bits) { return emulator::bit_cast<_Float16>(bits); }
 inline unsigned short f32_to_f16(float a) { return emulator::bit_cast<unsigned short>(_Float16(a)); }
 }  // namespace gk::ptx

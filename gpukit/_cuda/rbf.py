@@ -1,0 +1,28 @@
+"""Element-wise radial kernels on a GPU."""
+
+from collections.abc import Callable
+
+from gpukit._core.elementwise import ElementwiseProblem
+from gpukit._cuda import kernels
+from gpukit._cuda.elementwise import Map, gradient_runner
+
+_SOURCE = "rbf/elementwise.cu"
+
+
+def struct_name(kernel: str) -> str:
+    """A kernel's name in cuda_src/rbf/radial.cuh."""
+    return kernel.title().replace("_", "")
+
+
+def rbf(problem: ElementwiseProblem) -> Callable[..., None]:
+    """The runner, `(r, epsilon, out)`."""
+    return Map(
+        _SOURCE, f"Rbf<{struct_name(problem.kernel)}>", problem.shape, problem.dtype
+    ).__call__
+
+
+def rbf_grad(problem: ElementwiseProblem) -> Callable[..., None]:
+    """The runner, `(dout, r, epsilon, *gradients)`."""
+    kernel = struct_name(problem.kernel)
+    formulas = [f"RbfGrad<{kernel}, {kernels.spelling(name == 'epsilon')}>" for name in problem.wrt]
+    return gradient_runner(_SOURCE, formulas, problem)

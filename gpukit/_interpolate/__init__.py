@@ -1,0 +1,1 @@
+"""`RBFInterpolator` and its solvers, written once for NumPy and CuPy arrays."""
