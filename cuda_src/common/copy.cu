@@ -1,4 +1,5 @@
-// target[i] = source[i], converted and perhaps conjugated or scaled, between arrays with any strides.
+// target[i] = source[i], converted and perhaps conjugated or scaled, between arrays with any
+// strides.
 //
 // Consecutive threads write consecutive elements of the target. A plain copy is launched on the
 // widest words that its layout allows, and is then limited by memory.

@@ -23,7 +23,9 @@ template <class R>
 struct alignas(2 * sizeof(R)) Complex {
   R re, im;
   __device__ Complex& operator+=(Complex other) { return *this = {re + other.re, im + other.im}; }
-  __device__ Complex operator*(Complex b) const { return {re * b.re - im * b.im, re * b.im + im * b.re}; }
+  __device__ Complex operator*(Complex b) const {
+    return {re * b.re - im * b.im, re * b.im + im * b.re};
+  }
 };
 using c64 = Complex<f32>;
 using c128 = Complex<f64>;

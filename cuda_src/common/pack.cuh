@@ -25,7 +25,8 @@ __device__ inline Pack<T, N> load_pack(const T* first) {
     using W = Word<alignof(Pack<T, N>)>;
     W words[sizeof(pack) / sizeof(W)];
 #pragma unroll
-    for (int i = 0; i < sizeof(pack) / sizeof(W); ++i) words[i] = reinterpret_cast<const W*>(first)[i];
+    for (int i = 0; i < sizeof(pack) / sizeof(W); ++i)
+      words[i] = reinterpret_cast<const W*>(first)[i];
     memcpy(&pack, words, sizeof(pack));
   } else {
 #pragma unroll

@@ -15,7 +15,8 @@ sparse_product(T* __restrict__ out, const T* __restrict__ x, i64 size, i64 vecto
   x += output - row;
   T sum = 0;
 #pragma unroll 4
-  for (i64 e = starts[row] + threadIdx.x % 32; e < starts[row + 1]; e += 32) sum += values[e] * x[columns[e]];
+  for (i64 e = starts[row] + threadIdx.x % 32; e < starts[row + 1]; e += 32)
+    sum += values[e] * x[columns[e]];
   sum = warp_sum(sum);
   if (threadIdx.x % 32 == 0) out[output] = sum;
 }

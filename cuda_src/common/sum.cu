@@ -34,7 +34,8 @@ sum(Out* __restrict__ sums, const In* __restrict__ terms, i64 width, bool kept_i
     __syncthreads();
     if (row < half) totals[t] += totals[t + half * next_row];
   }
-  if (row == 0 && output < kept.size) sums[blockIdx.y * kept.size + output] = convert<Out>(totals[t]);
+  if (row == 0 && output < kept.size)
+    sums[blockIdx.y * kept.size + output] = convert<Out>(totals[t]);
 }
 
 }  // namespace gk

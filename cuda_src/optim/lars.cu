@@ -69,7 +69,8 @@ struct Chunk {
     axes = tables.axes + tensor.first_axis;
     grad = grads[index];
     start = (chunk - tensor.first_chunk) * LARS_CHUNK;
-    const u64 addresses = u64(tensor.data[0]) | u64(tensor.data[1]) | u64(tensor.data[2]) | u64(grad);
+    const u64 addresses =
+        u64(tensor.data[0]) | u64(tensor.data[1]) | u64(tensor.data[2]) | u64(grad);
     whole = tensor.rank == 0 && start + LARS_CHUNK <= tensor.size && addresses % 16 == 0;
   }
 
@@ -157,7 +158,8 @@ struct Both {
 // P and G are the types of the parameter and the gradient. A master is float32.
 template <class P, class G, bool HAS_MASTER>
 __global__ void __launch_bounds__(LARS_THREADS, 2)
-lars_squares(i64 first_chunk, Tables tables, void* const* grads, ChunkSquares* squares, bool* applied) {
+lars_squares(i64 first_chunk, Tables tables, void* const* grads, ChunkSquares* squares,
+             bool* applied) {
   using W = select<HAS_MASTER, f32, P>;
   constexpr Role WEIGHT = HAS_MASTER ? MASTER : PARAM;
   const i64 index = first_chunk + blockIdx.x;
@@ -165,9 +167,11 @@ lars_squares(i64 first_chunk, Tables tables, void* const* grads, ChunkSquares* s
   const Wider<P, G> one = 1;
   Both<Wider<P, G>> plain;
   if (chunk.whole) {
-    plain = {thread_squares<true, WEIGHT, W>(chunk, one), thread_squares<true, GRAD, G>(chunk, one)};
+    plain = {thread_squares<true, WEIGHT, W>(chunk, one),
+             thread_squares<true, GRAD, G>(chunk, one)};
   } else {
-    plain = {thread_squares<false, WEIGHT, W>(chunk, one), thread_squares<false, GRAD, G>(chunk, one)};
+    plain = {thread_squares<false, WEIGHT, W>(chunk, one),
+             thread_squares<false, GRAD, G>(chunk, one)};
   }
   plain = block_sum<LARS_THREADS>(plain);
   const ChunkSquares safe = {safe_squares<WEIGHT, W>(chunk, plain.first),
@@ -184,8 +188,10 @@ struct Settings {
 
 template <int THREADS>
 __global__ void __launch_bounds__(THREADS)
-lars_rates(Tables tables, const ChunkSquares* squares, Settings settings, Rates* rates, bool* applied) {
-  const i64 t = blockIdx.x, first = tables.tensors[t].first_chunk, chunks = tables.tensors[t].chunks;
+lars_rates(Tables tables, const ChunkSquares* squares, Settings settings, Rates* rates,
+           bool* applied) {
+  const i64 t = blockIdx.x, first = tables.tensors[t].first_chunk,
+            chunks = tables.tensors[t].chunks;
   ChunkSquares total = {Squares::zero(), Squares::zero()};
 #pragma unroll 4
   for (i64 i = threadIdx.x; i < chunks; i += THREADS) total += squares[first + i];
@@ -193,12 +199,14 @@ lars_rates(Tables tables, const ChunkSquares* squares, Settings settings, Rates*
   if (threadIdx.x != 0) return;
 
   const f64 decay = settings.decay[t], rescale = settings.rescale[t];
-  const f64 weight_norm = sqrt(total.weights.value), grad_norm = sqrt(total.grads.value) * fabs(rescale);
+  const f64 weight_norm = sqrt(total.weights.value),
+            grad_norm = sqrt(total.grads.value) * fabs(rescale);
   if (settings.skip_nonfinite && !isfinite(grad_norm)) *applied = false;
   f64 rate = settings.learning_rate[t];
   if (settings.adapt[t] != 0 && weight_norm > 0 && grad_norm > 0) {
     // Dividing through by |p| leaves only ratios, which are finite even if the norms are not.
-    const f64 ratio = ldexp(grad_norm / weight_norm, int(total.grads.exponent - total.weights.exponent));
+    const f64 ratio =
+        ldexp(grad_norm / weight_norm, int(total.grads.exponent - total.weights.exponent));
     const f64 floor = ldexp(settings.epsilon / weight_norm, int(-total.weights.exponent));
     rate *= settings.coeff / (ratio + decay + floor);
   }

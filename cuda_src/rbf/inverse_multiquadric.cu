@@ -59,7 +59,9 @@ struct InverseMultiquadricGrad {
   static constexpr int SIGN = WRT == WRT_MU ? 1 : -1;
 
   template <class A>
-  __device__ static bool is_quick(A, A x, A mu, A beta) { return is_moderate(squares(x, mu, beta)); }
+  __device__ static bool is_quick(A, A x, A mu, A beta) {
+    return is_moderate(squares(x, mu, beta));
+  }
 
   template <class A>
   __device__ static A quick(A dout, A x, A mu, A beta) {

@@ -83,7 +83,8 @@ __device__ inline void eliminate(f64* a, int stride, int n, int width) {
     for (int j = p + 1 + lane; j < width; j += 32) {
       const f64 scaled = top[j] * inverse;
 #pragma unroll 4
-      for (int i = p + 1 + warp; i < n; i += FIT_WARPS) a[i * stride + j] -= a[i * stride + p] * scaled;
+      for (int i = p + 1 + warp; i < n; i += FIT_WARPS)
+        a[i * stride + j] -= a[i * stride + p] * scaled;
     }
     __syncthreads();
   }

@@ -58,7 +58,9 @@ struct TabledMath {
   }
 
   // Whether a first guess is 0, infinite or NaN, which refining would spoil.
-  __device__ static bool is_final(f64 guess) { return u32(__double2hiint(guess)) - 1 >= 0x7fefffffu; }
+  __device__ static bool is_final(f64 guess) {
+    return u32(__double2hiint(guess)) - 1 >= 0x7fefffffu;
+  }
 
   // With e = 1 - a y^2, the inverse root is y (1 + e/2 + 3 e^2/8 + ...).
   __device__ f64 inverse_root(f64 a) const {

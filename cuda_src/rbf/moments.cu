@@ -18,7 +18,8 @@ moments(f64* __restrict__ totals, Pairs<A> pairs, const A* __restrict__ slopes,
   const int axes = smaller<i64>(MOMENT_AXES, pairs.dims - first);
   A x[MOMENT_AXES], sums[MOMENT_AXES] = {};
 #pragma unroll
-  for (int d = 0; d < MOMENT_AXES; ++d) x[d] = d < axes ? pairs.targets[i * pairs.dims + first + d] : 0;
+  for (int d = 0; d < MOMENT_AXES; ++d)
+    x[d] = d < axes ? pairs.targets[i * pairs.dims + first + d] : 0;
   for (i64 j = threadIdx.x % 32; j < pairs.n; j += 32) {
     const A weight = slopes[i * pairs.n + j] * weights[i * pairs.n + j];
 #pragma unroll

@@ -7,7 +7,8 @@
 // turns at tiles of centres, which they stage in shared memory and read back by broadcast. A tile
 // is summed in A and added to a double, which keeps float sums over millions of centres accurate.
 // blockIdx.x picks the targets and C of the columns; blockIdx.y picks a part of the centres, and a
-// second kernel adds the parts. Limited by instruction issue: 2 D + C + 2 for most kernels in float.
+// second kernel adds the parts. Limited by instruction issue: 2 D + C + 2 for most kernels in
+// float.
 #include "rbf/pairs.cuh"
 
 namespace gk {
@@ -18,7 +19,8 @@ template <class Kernel, class A, int D, int C, int TARGETS, bool PER_AXIS, int P
 __global__ void __launch_bounds__(32 * NARROW_WARPS, 2)
 narrow_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights, const A* __restrict__ dout) {
   constexpr int SUMS = POWER ? D : C, PER_PACK = 16 / sizeof(A);
-  using Centre = Pack<A, (D + C + PER_PACK - 1) / PER_PACK * PER_PACK>;  // coordinates, then weights
+  using Centre =
+      Pack<A, (D + C + PER_PACK - 1) / PER_PACK * PER_PACK>;  // coordinates, then weights
   constexpr int TILE = sizeof(Centre) <= 32 ? 128 : sizeof(Centre) <= 64 ? 64 : 32;
   using Math = select<same<A, f64>, TabledMath<Kernel::TABLE>, PlainMath>;
   __shared__ Centre tiles[NARROW_WARPS][TILE];

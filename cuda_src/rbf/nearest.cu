@@ -44,7 +44,8 @@ __device__ inline void insert(Candidate* best, int k, Candidate candidate) {
   for (int last = k - 1; last >= 0; last -= 32) {
     const int slot = last - int(threadIdx.x);
     const bool changes = slot >= 0 && candidate < best[slot];
-    const Candidate next = changes && slot > 0 && candidate < best[slot - 1] ? best[slot - 1] : candidate;
+    const Candidate next =
+        changes && slot > 0 && candidate < best[slot - 1] ? best[slot - 1] : candidate;
     const u32 changed = __ballot_sync(~0u, changes);
     __syncwarp();
     if (changes) best[slot] = next;
@@ -63,7 +64,8 @@ nearest(i32* __restrict__ out, const f64* __restrict__ targets, const i64* __res
     const f64* target = targets + q * tree.dims;
     const i64 limit = below ? below[q] : NOBODY;
     __syncwarp();
-    for (int slot = lane; slot < k; slot += 32) best[slot] = {__hiloint2double(0x7ff00000, 0), NOBODY};
+    for (int slot = lane; slot < k; slot += 32)
+      best[slot] = {__hiloint2double(0x7ff00000, 0), NOBODY};
     __syncwarp();
 
     // The stack of nodes still to visit lives in registers: lane h has the entry at height h.
@@ -83,7 +85,8 @@ nearest(i32* __restrict__ out, const f64* __restrict__ targets, const i64* __res
       }
       if (bound > worst) continue;
 
-      const i64 point = (node - tree.leaves) * tree.leaf_size + smaller<i64>(lane, tree.leaf_size - 1);
+      const i64 point =
+          (node - tree.leaves) * tree.leaf_size + smaller<i64>(lane, tree.leaf_size - 1);
       Candidate mine = {0, lane < tree.leaf_size ? tree.indices[point] : NOBODY};
       for (int d = 0; d < tree.dims; ++d) {
         const f64 coordinate = tree.points[d * tree.leaves * tree.leaf_size + point];
@@ -91,7 +94,8 @@ nearest(i32* __restrict__ out, const f64* __restrict__ targets, const i64* __res
       }
       while (const u32 better = __ballot_sync(~0u, mine.index < limit && mine < best[k - 1])) {
         const int from = __ffs(better) - 1;
-        insert(best, k, {__shfl_sync(~0u, mine.distance2, from), __shfl_sync(~0u, mine.index, from)});
+        insert(best, k,
+               {__shfl_sync(~0u, mine.distance2, from), __shfl_sync(~0u, mine.index, from)});
         if (lane == from) mine.index = NOBODY;
       }
     }

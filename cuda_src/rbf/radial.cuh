@@ -60,7 +60,10 @@ struct Quintic : RadialKernel {
 };
 
 struct InverseMultiquadric : RadialKernel {
-  template <class R> __device__ static auto value(R r) { return r.math.inverse_root(r.squared_plus(1)); }
+  template <class R>
+  __device__ static auto value(R r) {
+    return r.math.inverse_root(r.squared_plus(1));
+  }
   template <class R> __device__ static auto slope(R r) { return -value(r) * value(r) * value(r); }
 };
 

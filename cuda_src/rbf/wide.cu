@@ -23,7 +23,8 @@ struct PairTile {
 
   // Points past the last repeat it.
   template <int POINTS>
-  __device__ static void stage(A (*to)[POINTS + RUN], const A* points, i64 count, i64 dims, int axes) {
+  __device__ static void stage(A (*to)[POINTS + RUN], const A* points, i64 count, i64 dims,
+                               int axes) {
     const int d = threadIdx.x % WIDE_AXES;
     if (d >= axes) return;
 #pragma unroll
@@ -41,7 +42,8 @@ struct PairTile {
     for (i64 first = 0; first < pairs.dims; first += WIDE_AXES) {
       const int axes = smaller<i64>(WIDE_AXES, pairs.dims - first);
       __syncthreads();
-      stage<WIDE_TARGETS>(xs, pairs.targets + i * pairs.dims + first, pairs.m - i, pairs.dims, axes);
+      stage<WIDE_TARGETS>(xs, pairs.targets + i * pairs.dims + first, pairs.m - i, pairs.dims,
+                          axes);
       stage<CENTRES>(ys, pairs.centres + j * pairs.dims + first, pairs.n - j, pairs.dims, axes);
       __syncthreads();
 #pragma unroll 2
@@ -69,13 +71,15 @@ pair_matrix(Out* __restrict__ out, i64 row_stride, Pairs<Acc<Out>> pairs) {
   using A = Acc<Out>;
   using Tile = PairTile<A, PER_AXIS>;
   const u32 across = (pairs.n + Tile::CENTRES - 1) / Tile::CENTRES;
-  const i64 i = i64(blockIdx.x / across) * WIDE_TARGETS, j = i64(blockIdx.x % across) * Tile::CENTRES;
+  const i64 i = i64(blockIdx.x / across) * WIDE_TARGETS,
+            j = i64(blockIdx.x % across) * Tile::CENTRES;
   const Tile tile(pairs, i, j);
   const A epsilon2 = pairs.template epsilon2<PER_AXIS>();
   const PlainMath math;
   const int rows = smaller<i64>(WIDE_TARGETS, pairs.m - i);
   const int columns = smaller<i64>(Tile::CENTRES, pairs.n - j);
-  const bool whole = columns == Tile::CENTRES && row_stride % Tile::RUN == 0 && is_aligned<Tile::RUN>(out);
+  const bool whole =
+      columns == Tile::CENTRES && row_stride % Tile::RUN == 0 && is_aligned<Tile::RUN>(out);
 #pragma unroll
   for (int a = 0; a < Tile::ROWS; ++a) {
     if (Tile::row(a) >= rows) return;
@@ -108,7 +112,8 @@ wide_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights) {
   // Of the 16 threads that share 8 targets, thread c keeps their totals for column c.
   __shared__ f64 totals[Tile::ROWS][WIDE_THREADS];
   const u32 chunks = (weights.columns + WIDE_COLUMNS - 1) / WIDE_COLUMNS;
-  const i64 i = i64(blockIdx.x / chunks) * WIDE_TARGETS, offset = blockIdx.x % chunks * WIDE_COLUMNS;
+  const i64 i = i64(blockIdx.x / chunks) * WIDE_TARGETS,
+            offset = blockIdx.x % chunks * WIDE_COLUMNS;
   const int columns = smaller<i64>(WIDE_COLUMNS, weights.columns - offset), mine = threadIdx.x % 16;
   const A epsilon2 = pairs.template epsilon2<PER_AXIS>();
   const PlainMath math;
