@@ -121,9 +121,10 @@ def test_neighbours_are_exact_and_ties_go_to_the_lower_index(xp, rng, n, dims, k
 @pytest.mark.device
 def test_neighbourhoods_too_large_for_shared_memory(cupy, rng):
     y, x = rng.random((90, 2)), rng.random((5, 2))
-    with mock.patch("gpukit._cuda.kernels.most_shared", return_value=100):
-        result = gk.RBFInterpolator(y, field(y), 40)(x)
-    assert_allclose(result, scipys(y, field(y), neighbors=40)(x), atol=1e-11)
+    expected = scipys(y, field(y), neighbors=40, smoothing=1e-3)(x)
+    for name, value in (("kernels.most_shared", lambda: 100), ("solvers._MOST_IN_A_BLOCK", 10)):
+        with mock.patch(f"gpukit._cuda.{name}", value):
+            assert_allclose(gk.RBFInterpolator(y, field(y), 40, 1e-3)(x), expected, atol=1e-11)
 
 
 def test_targets_in_many_batches(build, rng):
@@ -226,6 +227,26 @@ def test_degenerate_geometry(build, offset):
     )
     with pytest.raises(LinAlgError, match=r"nearest to row 0 of `x`.*more `neighbors`"):
         build(survey, survey[:, 0], neighbors=5)(survey[40:41] + 0.5)
+
+
+def test_degenerate_geometry_under_coarser_rounding(build):
+    along = np.linspace(0, 1, 7)
+    line = np.c_[along, 0.3 * along + 0.1]
+    for rounded in (line.astype(np.float32), line.round(11), (line + 4e6) - 4e6):
+        with pytest.raises(LinAlgError, match="degenerate"):
+            build(rounded, along**2)
+
+
+@pytest.mark.parametrize("neighbors", [None, 10, np.inf])
+def test_an_infinite_smoothing_leaves_a_point_out(build, rng, neighbors):
+    y, x = rng.random((30, 2)), rng.random((5, 2))
+    options = {"neighbors": neighbors, "smoothing": np.where(np.arange(30) % 9, 0, np.inf)}
+    assert_allclose(build(y, field(y), **options)(x), scipys(y, field(y), **options)(x), atol=1e-10)
+
+
+def test_a_small_signal_on_a_large_constant_is_still_fitted(build, rng):
+    y = rng.random((300, 2))
+    assert_allclose(build(y, field(y) + 1e13, solver="iterative")(y) - 1e13, field(y), atol=0.05)
 
 
 def test_a_fit_that_misses_its_data_warns(build, rng):

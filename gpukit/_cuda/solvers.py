@@ -4,16 +4,19 @@ import cupy
 import numpy as np
 
 from gpukit._core.boxes import ceil_div
-from gpukit._core.rbf import LocalFits
+from gpukit._core.rbf import LocalFits, PairsProblem
 from gpukit._core.types import Array
 from gpukit._cuda import arrays, kernels
 from gpukit._cuda.cusolver import Factors
 from gpukit._cuda.rbf import struct_name
+from gpukit._cuda.rbf_pairs import rbf_matrix
 
 __all__ = ["Factors", "Sparse", "fit_locally"]
 
 #: The bytes for the matrices that are solved at once, when they are too large for shared memory.
 _SPILL_BYTES = 2**28
+#: A system with more unknowns than this gets the whole GPU, through cuSOLVER.
+_MOST_IN_A_BLOCK = 512
 
 
 class Sparse:
@@ -47,6 +50,10 @@ def fit_locally(fits: LocalFits) -> tuple[Array, Array]:
     columns, count, k = fits.values.shape
     n = k + len(fits.monomials)
     results = [arrays.empty((columns, count, length), np.float64) for length in (n, k)]
+    if n > _MOST_IN_A_BLOCK:
+        for i in range(count):
+            results[0][:, i], results[1][:, i] = _fit_one(fits, i)
+        return results[0], results[1]
     size = 8 * n * ((n + columns) | 1)
     in_shared = size <= kernels.most_shared()
     blocks = min(count, 2**30 if in_shared else max(_SPILL_BYTES // size, 1))
@@ -58,3 +65,14 @@ def fit_locally(fits: LocalFits) -> tuple[Array, Array]:
     kernel = kernels.load("rbf/local_fit.cu", "local_fit", struct_name(fits.kernel), in_shared)
     kernel((blocks,), (128,), (struct, spill), size * in_shared)
     return results[0], results[1]
+
+
+def _fit_one(fits: LocalFits, i: int) -> tuple[Array, Array]:
+    points, monomials = arrays.contiguous(fits.points[:, i].T), fits.monomials[:, i]
+    k, n = len(points), len(points) + len(monomials)
+    matrix, sides = cupy.zeros((n, n)), cupy.zeros((len(fits.values), n))
+    rbf_matrix(PairsProblem(fits.kernel, matrix.dtype))(points, points, None, 1.0, matrix[:k, :k])
+    matrix.reshape(-1)[: k * n : n + 1] += fits.smoothing[i]
+    matrix[k:, :k], matrix[:k, k:], sides[:, :k] = monomials, monomials.T, fits.values[:, i]
+    coefficients = Factors(matrix.copy()).solve(sides)
+    return coefficients, sides[:, :k] - coefficients @ matrix[:, :k]

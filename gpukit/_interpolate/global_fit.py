@@ -9,10 +9,10 @@ from gpukit._core import progress
 from gpukit._core.boxes import boxes, count_boxes
 from gpukit._core.types import HOST, Array
 from gpukit._interpolate import iterative
-from gpukit._interpolate.model import LEAST_DEGREE, Model, Values
+from gpukit._interpolate.model import IGNORED, LEAST_DEGREE, Model, Values
 from gpukit._interpolate.polynomial import Frame
 from gpukit._interpolate.preconditioner import Preconditioner
-from gpukit._interpolate.system import Dense, System, dense_fits, require_dense_fits
+from gpukit._interpolate.system import PAIRS_AT_ONCE, Dense, System, dense_fits, require_dense_fits
 from gpukit._ops.matmul import matmul
 from gpukit._ops.rbf_pairs import rbf_sum, rbf_sum_grad
 
@@ -21,7 +21,7 @@ from gpukit._ops.rbf_pairs import rbf_sum, rbf_sum_grad
 _HOST_DENSE, _GPU_DENSE = 12_000, 60_000
 _QUICK_KERNELS, _QUICK_DIMS, _QUICK_COLUMNS = ("linear", "thin_plate_spline", "cubic"), 3, 8
 #: Values that differ from a polynomial by less than this share of their norm are one, to rounding.
-_ROUNDING = 1e-13
+_ROUNDING = 16 * 2.0**-52
 #: The numbers in one batch of targets, their monomials and their results.
 _HOST_BATCH, _GPU_BATCH = 2**20, 2**26
 
@@ -41,9 +41,12 @@ class Interpolant:
         (count, dims), (columns, terms) = x.shape, self.polynomial.shape
         result = self.model.xp.empty((count, dims, columns) if gradient else (count, columns))
         numbers = _HOST_BATCH if self.model.device == HOST else _GPU_BATCH
-        batch = (max(numbers // (terms + dims * (1 + columns)), 1),)
+        targets = min(numbers // (terms + dims * (1 + columns)), PAIRS_AT_ONCE // len(self.weights))
+        batch = (max(targets, 1),)
         for rows in progress.tracked(boxes((count,), batch), count_boxes((count,), batch)):
             result[rows] = self._gradients(x[rows]) if gradient else self._values(x[rows])
+            if count > batch[0]:
+                self.model.backend("arrays").synchronize()
         return result
 
     def _values(self, x: Array) -> Array:
@@ -130,11 +133,13 @@ class GlobalSolver:
 def choose_method(model: Model, wanted: str, columns: int) -> str:
     """The solver that `wanted` means for this problem, or an error if it cannot run."""
     least = LEAST_DEGREE.get(model.kernel, -1)
-    definite = model.degree >= least and bool((model.smoothing >= 0).all())
+    definite = model.degree >= least and bool(
+        ((model.smoothing >= 0) & (model.smoothing < IGNORED)).all()
+    )
     if wanted == "iterative" and not definite:
         raise ValueError(
             f"solver='iterative' needs a `degree` of at least {least} for kernel '{model.kernel}', "
-            "and no negative `smoothing`; otherwise use solver='dense'."
+            "and no negative or infinite `smoothing`; otherwise use solver='dense'."
         )
     n, dims = model.points.shape
     quick = model.kernel in _QUICK_KERNELS and dims <= _QUICK_DIMS and columns <= _QUICK_COLUMNS

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import math
 import warnings
 from types import GenericAlias
 from typing import Any
@@ -14,9 +13,10 @@ from gpukit._core import progress as progress_module
 from gpukit._core.job import require_real
 from gpukit._core.progress import Progress, part, reporting
 from gpukit._core.types import HOST, Array
-from gpukit._interpolate.global_fit import GlobalSolver, Interpolant, choose_method
-from gpukit._interpolate.local_fit import LocalInterpolant, Neighborhoods
+from gpukit._interpolate.fit import Options, from_state, make_fit, prepare, stored_options, to_state
+from gpukit._interpolate.local_fit import LocalInterpolant
 from gpukit._interpolate.model import (
+    Model,
     Values,
     make_model,
     make_values,
@@ -24,11 +24,9 @@ from gpukit._interpolate.model import (
     require_finite,
     to_device,
 )
-from gpukit._interpolate.polynomial import Frame
 from gpukit._ops import operands
 from gpukit._ops.devices import asnumpy, gpu_available, wants_gpu
 
-FORMAT_VERSION = 1
 #: A direct solve warns if it misses its data by more than this, or than `tol` if that is larger.
 _MISSED = 1e-6
 
@@ -101,11 +99,6 @@ class RBFInterpolator:
     __module__ = "gpukit"  # the name that pickles hold, wherever this file moves
     __class_getitem__: Any = classmethod(GenericAlias)
 
-    residual: float | None
-    solver: str | None
-    _interpolant: LocalInterpolant | Interpolant
-    _shared: Neighborhoods | GlobalSolver
-
     def __init__(
         self,
         y: Array,
@@ -132,18 +125,12 @@ class RBFInterpolator:
             for pair in (("y", y), ("d", d), ("smoothing", smoothing))
         )
         number = _work_device(wants_gpu(device), operands.leader(given).device)
-        self._options: dict[str, Any] = {"device": device, "solver": solver, "tol": float(tol)}
-        self._progress = progress
+        self._progress, options = progress, Options(device, solver, float(tol))
         with _using(number):
-            self._model, self.neighbors = make_model(
-                number, y, smoothing, kernel, epsilon, degree, neighbors
-            )
-            values = make_values(self._model, d)
-            require_distinct(self._model)
-            self._prepare(
-                None if self.neighbors else choose_method(self._model, solver, len(values.columns))
-            )
-            self._fit(values)
+            model = make_model(number, y, smoothing, kernel, epsilon, degree, neighbors)
+            values = make_values(model, d)
+            require_distinct(model)
+            self._solve(model, options, prepare(model, options, len(values.columns)), values)
 
     def __call__(self, x: Array) -> Any:
         """Evaluate the interpolant.
@@ -188,98 +175,45 @@ class RBFInterpolator:
         RBFInterpolator
             A new one. This one is unchanged.
         """
-        other = object.__new__(type(self))
+        fit, other = self._fit, object.__new__(type(self))
         vars(other).update(vars(self))
-        with _using(self._model.device):
-            other._fit(make_values(self._model, d))
+        with _using(fit.model.device):
+            other._solve(fit.model, fit.options, fit.shared, make_values(fit.model, d))
         return other
 
-    y = property(lambda self: _read_only(self._model.points))
-    d = property(lambda self: _read_only(self._values.columns).T)
-    d_shape = property(lambda self: self._values.shape)
-    d_dtype = property(lambda self: self._values.dtype.type)
-    smoothing = property(lambda self: _read_only(self._model.smoothing))
-    kernel = property(lambda self: self._model.kernel)
-    epsilon = property(lambda self: copy.copy(self._model.epsilon))
-    powers = property(lambda self: _read_only(self._model.powers))
+    residual = property(lambda self: None if self.neighbors else self._fit.residual)
+    solver = property(lambda self: None if self.neighbors else self._fit.method)
+    y = property(lambda self: _read_only(self._fit.model.points))
+    d = property(lambda self: _read_only(self._fit.values.columns).T)
+    d_shape = property(lambda self: self._fit.values.shape)
+    d_dtype = property(lambda self: self._fit.values.dtype.type)
+    neighbors = property(lambda self: self._fit.model.neighbors)
+    smoothing = property(lambda self: _read_only(self._fit.model.smoothing))
+    kernel = property(lambda self: self._fit.model.kernel)
+    epsilon = property(lambda self: copy.copy(self._fit.model.epsilon))
+    powers = property(lambda self: _read_only(self._fit.model.powers))
 
     def __repr__(self) -> str:
-        (n, dims), where = self._model.points.shape, operands.place(self._model.device)
-        how = (
-            f"{self.neighbors} neighbors"
-            if self.neighbors
-            else f"{self.solver}, residual {self.residual:.1e}"
-        )
+        model, how = self._fit.model, f"{self.neighbors} neighbors"
+        (n, dims), where = model.points.shape, operands.place(model.device)
+        how = how if self.neighbors else f"{self.solver}, residual {self.residual:.1e}"
         return f"<RBFInterpolator: {n:,} points in {dims}-D, {self.kernel}, {how}, on {where}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        """Format 1: plain Python values and NumPy arrays, without the factors or `progress`."""
-        d = np.ascontiguousarray(self.d).view(self.d_dtype).reshape(len(self.y), *self.d_shape)
-        state = {"format_version": FORMAT_VERSION, "d": d, "degree": self._model.degree}
-        state |= {
-            name: getattr(self, name)
-            for name in ("y", "smoothing", "kernel", "epsilon", "neighbors", "residual")
-        }
-        state |= {"options": dict(self._options), "method": self.solver}
-        if isinstance(fit := self._interpolant, Interpolant):
-            arrays = (*fit.frame, fit.weights, fit.polynomial)
-            state |= zip(
-                ("shift", "scale", "weights", "polynomial"), map(asnumpy, arrays), strict=True
-            )
-        return state
+        return to_state(self._fit)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format_version"] != FORMAT_VERSION:
-            raise ValueError(
-                f"this RBFInterpolator was stored in format {state['format_version']}, and this "
-                f"gpukit reads format {FORMAT_VERSION}; upgrade gpukit"
-            )
-        self._options, self._progress = state["options"], None
-        number = _work_device(self._options["device"] != "cpu" and gpu_available(), HOST)
-        arguments = (
-            state[name] for name in ("y", "smoothing", "kernel", "epsilon", "degree", "neighbors")
-        )
-        with _using(number), warnings.catch_warnings(action="ignore", category=UserWarning):
-            self._model, self.neighbors = make_model(number, *arguments)
-            values = make_values(self._model, state["d"])
-            self._prepare(state["method"])
-            if self.neighbors:
-                self._fit(values)
-                return
-            shift, scale, weights, polynomial = (
-                self._model.xp.asarray(state[name])
-                for name in ("shift", "scale", "weights", "polynomial")
-            )
-            self._interpolant = Interpolant(self._model, Frame(shift, scale), weights, polynomial)
-            self._values, self.residual, self.solver = values, state["residual"], state["method"]
+        number = _work_device(stored_options(state).device != "cpu" and gpu_available(), HOST)
+        with _using(number):
+            self._fit, self._progress = from_state(state, number), None
 
-    def _prepare(self, method: str | None) -> None:
-        """Make what every fit at these points shares."""
-        if self.neighbors:
-            self._shared = Neighborhoods(self._model, self.neighbors)
-        else:
-            self._shared = GlobalSolver(
-                self._model, self._options["solver"], self._options["tol"], str(method)
-            )
-
-    def _fit(self, values: Values) -> None:
-        self._values = values
-        self.residual = self.solver = None
-        if isinstance(self._shared, Neighborhoods):
-            self._interpolant = LocalInterpolant(self._shared, values)
-            return
+    def _solve(self, model: Model, options: Options, shared: Any, values: Values) -> None:
         with reporting(self._progress, "fitting"), part(0, 1):
-            self._interpolant, self.residual = self._shared.fit(values)
-        self.solver = self._shared.method
-        if not math.isfinite(self.residual):
-            raise np.linalg.LinAlgError(
-                "The fit is not finite: the matrix is singular or overflows. Rescale `y`, or try "
-                "another `epsilon` or a positive `smoothing`."
-            )
-        self._warn_if_missed(self.residual, "The fit misses its data, with a residual")
+            self._fit = make_fit(model, options, shared, values)
+        self._warn_if_missed(self._fit.residual or 0, "The fit misses its data, with a residual")
 
     def _evaluate(self, x: Array, gradient: bool) -> Any:
-        model, fit = self._model, self._interpolant
+        model, values, fit = self._fit.model, self._fit.values, self._fit.interpolant
         array, operand = operands.adopt_array("x", x)
         require_real(operand)
         if len(operand.shape) != 2:
@@ -302,24 +236,18 @@ class RBFInterpolator:
                 self._warn_if_missed(misfit, "A local fit misses its data, with a relative misfit")
             else:
                 result = fit.evaluate(targets, gradient)
-            result = (
-                result.reshape(-1).view(self._values.dtype).reshape(*shape, *self._values.shape)
-            )
+            result = result.reshape(-1).view(values.dtype).reshape(*shape, *values.shape)
             result = result if operand.device == model.device else asnumpy(result)
         arrays = operands.backend("arrays", operand.device != HOST)
         with arrays.using(operand.device):
             return arrays.export(arrays.convert(result, result.dtype), operand.kind)
 
     def _warn_if_missed(self, misfit: float, what: str) -> None:
-        if misfit > max(self._options["tol"], _MISSED):
+        if misfit > max(self._fit.options.tol, _MISSED):
             from scipy.linalg import LinAlgWarning
 
-            warnings.warn(
-                f"{what} of {misfit:.2g}, as the system is too ill-conditioned. Use a larger "
-                "`epsilon`, a positive `smoothing`, or a kernel such as 'thin_plate_spline'.",
-                LinAlgWarning,
-                stacklevel=4,
-            )
+            message = f"{what} of {misfit:.2g}. {self._fit.model.advice}"
+            warnings.warn(message, LinAlgWarning, stacklevel=4)
 
 
 def _work_device(on_gpu: bool, data_device: int) -> int:

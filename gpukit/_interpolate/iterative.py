@@ -32,9 +32,8 @@ def conjugate_gradients(
         if not worst < reached / 2:
             raise Stalled(
                 f"The iterative solver stalled at a residual of {min(reached, worst):.2g} after "
-                f"{iterations} iterations, short of tol={tol:g}. The system is ill-conditioned: "
-                "use a larger `epsilon`, a positive `smoothing`, kernel='thin_plate_spline', a "
-                "larger `tol`, solver='dense' or `neighbors`."
+                f"{iterations} iterations, short of tol={tol:g}. {system.model.advice} "
+                "Otherwise use a larger `tol`, solver='dense' or `neighbors`."
             )
         reached = worst
         step, count = _run(system, preconditioner, residuals, scales, tol)

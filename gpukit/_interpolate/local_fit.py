@@ -67,7 +67,7 @@ class LocalInterpolant:
         points = self.neighborhoods.coordinates.take(sets, axis=1)
         frame = Frame.around(xp, points)
         monomials, terms = frame.monomials(xp, points, model.powers), len(model.powers)
-        ranks = orthonormalize(xp, monomials, frame)[1]
+        ranks = orthonormalize(xp, monomials, frame.noise(model.resolution))[1]
         if int(ranks.min()) < terms:
             bad = ranks.argmin()
             where = (
@@ -84,8 +84,7 @@ class LocalInterpolant:
         if not np.isfinite(worst):
             bad = xp.flatnonzero(~xp.isfinite(misfits).all(axis=0))[0]
             raise np.linalg.LinAlgError(
-                f"Singular matrix for row {int(rows[firsts[bad]])} of `x`. Try a larger `epsilon`, "
-                "a positive `smoothing`, or the default `degree`."
+                f"Singular matrix for row {int(rows[firsts[bad]])} of `x`. {model.advice}"
             )
         points, shift, scale, coefficients = (
             a.take(copies, axis=1) for a in (points, *frame, coefficients)

@@ -18,7 +18,9 @@ from gpukit._ops.devices import asnumpy
 SCALE_INVARIANT = ("linear", "thin_plate_spline", "cubic", "quintic")
 #: The lowest degree with which each kernel's system is definite; -1 for the rest.
 LEAST_DEGREE = {"linear": 0, "multiquadric": 0, "thin_plate_spline": 1, "cubic": 1, "quintic": 2}
-#: The kernels index a local system, and the neighbour search the points, in 32 bits.
+#: An infinite smoothing, which takes a point out of the fit, is held as this.
+IGNORED = 1e150
+#: One target's system then takes 3 GB. The neighbour search indexes the points in 32 bits.
 MOST_NEIGHBORS, MOST_POINTS = 20_000, 2**30
 
 
@@ -36,6 +38,22 @@ class Model:
     epsilon: Any
     degree: int
     powers: np.ndarray
+    neighbors: int | None
+    #: The relative size of rounding errors in the points, which may have come as float32.
+    resolution: float
+
+    @property
+    def advice(self) -> str:
+        """What to do about a system that is too ill-conditioned."""
+        if self.kernel in SCALE_INVARIANT:
+            return (
+                "The system is ill-conditioned, as it is when points nearly coincide: use a "
+                "positive `smoothing`, the default `degree`, or a less smooth kernel."
+            )
+        return (
+            "The system is ill-conditioned, as it is when a kernel is much wider than the spacing "
+            "of the points: use a larger `epsilon`, a positive `smoothing`, or 'thin_plate_spline'."
+        )
 
     def backend(self, module: str) -> Any:
         """A module of the backend for this device."""
@@ -75,12 +93,14 @@ def to_device(device: int, array: Array, operand: Operand, dtype: DType) -> Arra
     return arrays.copy(arrays.convert(array, dtype), arrays.empty(array.shape, dtype))
 
 
-def require_finite(xp: Any, name: str, rows: Array) -> None:
-    """Refuse an array `(n, columns)` that holds a NaN or an infinity."""
-    good = xp.isfinite(rows).all(axis=1)
+def require_finite(xp: Any, name: str, rows: Array, largest: float = 1e150) -> None:
+    """Refuse an array `(n, columns)` that holds a NaN, or a value whose square overflows."""
+    good = (abs(rows) <= largest).all(axis=1)
     if not good.all():
         row = int(xp.flatnonzero(~good)[0])
-        raise ValueError(f"`{name}` must be finite, but row {row} holds a NaN or infinity.")
+        raise ValueError(
+            f"`{name}` must be finite, but row {row} holds a NaN or a value beyond {largest:.2g}."
+        )
 
 
 def make_values(model: Model, d: Any) -> Values:
@@ -90,13 +110,13 @@ def make_values(model: Model, d: Any) -> Values:
         raise ValueError(f"Expected the first axis of `d` to have length {len(model.points)}.")
     dtype = dtypes.COMPLEX128 if operand.dtype in dtypes.COMPLEXES else dtypes.FLOAT64
     rows = real_columns(to_device(model.device, array, operand, dtype), dtypes.FLOAT64)
-    require_finite(model.xp, "d", rows)
+    require_finite(model.xp, "d", rows, float(np.finfo(float).max))
     return Values(model.xp.ascontiguousarray(rows.T), operand.shape[1:], dtype)
 
 
 def make_model(
     device: int, y: Any, smoothing: Any, kernel: Any, epsilon: Any, degree: Any, neighbors: Any
-) -> tuple[Model, int | None]:
+) -> Model:
     """Check the arguments as SciPy does and further, and copy them to `device`."""
     array, points = operands.adopt_array("y", y)
     require_real(points)
@@ -125,15 +145,17 @@ def make_model(
     model = Model(
         device,
         to_device(device, array, points, dtypes.FLOAT64),
-        xp.broadcast_to(to_device(device, weights, described, dtypes.FLOAT64), (n,)).copy(),
+        xp.minimum(xp.full(n, IGNORED), to_device(device, weights, described, dtypes.FLOAT64)),
         kernel,
         epsilon,
         degree,
         monomial_powers(dims, degree),
+        neighbors,
+        2.0**-22 if points.dtype in dtypes.REALS[:3] else 2.0**-48,
     )
     require_finite(xp, "y", model.points)
     require_finite(xp, "smoothing", model.smoothing[:, None])
-    return model, neighbors
+    return model
 
 
 def require_distinct(model: Model) -> None:

@@ -11,6 +11,9 @@ import numpy as np
 
 from gpukit._core.types import Array
 
+#: Coordinates may have been rounded more coarsely than their dtype shows: printed, or recentred.
+_EARLIER_ROUNDING = 1e-8
+
 
 def monomial_powers(dims: int, degree: int) -> np.ndarray:
     """The exponents `(terms, dims)` of every monomial up to `degree`, in SciPy's order."""
@@ -51,15 +54,16 @@ class Frame(NamedTuple):
                     value *= coordinate
         return values
 
-    def noise(self) -> Array:
-        """The size of the coordinates' own rounding errors within the frame, with a margin."""
-        return 16 * np.finfo(float).eps * (1 + abs(self.shift) / self.scale).max(axis=0)[..., 0]
+    def noise(self, resolution: float) -> Array:
+        """How far within the frame rounding may have moved points, for each set."""
+        own = resolution * (1 + abs(self.shift) / self.scale).max(axis=0)[..., 0]
+        return own + _EARLIER_ROUNDING
 
 
-def orthonormalize(xp: Any, monomials: Array, frame: Frame) -> tuple[Array, Array]:
-    """An orthonormal basis of each set's monomials, and their rank."""
+def orthonormalize(xp: Any, monomials: Array, noise: Array) -> tuple[Array, Array]:
+    """An orthonormal basis of each set's monomials, and their rank above the points' noise."""
     basis, rank = monomials.copy(), xp.zeros(monomials.shape[1:-1], int)
-    least = frame.noise() * monomials.shape[-1] ** 0.5
+    least = noise * monomials.shape[-1] ** 0.5
     for term, vector in enumerate(basis):
         for _ in range(2 if term else 0):  # a second pass removes what rounding left
             vector -= (basis[:term] * (basis[:term] * vector).sum(axis=-1, keepdims=True)).sum(

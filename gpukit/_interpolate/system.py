@@ -19,7 +19,7 @@ from gpukit._ops.matmul import matmul
 from gpukit._ops.rbf_pairs import rbf_sum
 
 #: A GPU is waited for after this many pairs, a fraction of a second, so that Ctrl-C is heard.
-_PAIRS_AT_ONCE = 2**37
+PAIRS_AT_ONCE = 2**37
 #: The share of free memory that a dense matrix may take; the rest is for the solver's workspace.
 _DENSE_SHARE = 0.8
 
@@ -31,7 +31,7 @@ class System:
         self.model, xp = model, model.xp
         self.frame = Frame.around(xp, xp.ascontiguousarray(model.points.T))
         self.monomials = self.frame.monomials(xp, model.points.T, model.powers)
-        self._basis, rank = orthonormalize(xp, self.monomials, self.frame)
+        self._basis, rank = orthonormalize(xp, self.monomials, self.frame.noise(model.resolution))
         if rank < len(model.powers):
             raise rank_error(int(rank), len(model.powers), "the data point coordinates")
 
@@ -39,7 +39,7 @@ class System:
         """`(A + diag(smoothing)) weights`."""
         model, n = self.model, len(self.model.points)
         result, columns = weights * model.smoothing, model.xp.ascontiguousarray(weights.T)
-        box = (max(_PAIRS_AT_ONCE // n, 1),)
+        box = (max(PAIRS_AT_ONCE // n, 1),)
         for (rows,) in boxes((n,), box):
             sums = rbf_sum(model.points[rows], model.points, columns, model.kernel, model.epsilon)
             result[:, rows] += sums.T
@@ -95,10 +95,7 @@ class Dense:
         matrix[n:, :n], matrix[:n, n:], matrix[n:, n:] = monomials, monomials.T, 0
         self._factors = model.backend("solvers").Factors(matrix)
         if self._factors.singular:
-            raise np.linalg.LinAlgError(
-                "Singular matrix. Try a larger `epsilon`, a positive `smoothing`, or the default "
-                "`degree`."
-            )
+            raise np.linalg.LinAlgError(f"Singular matrix. {model.advice}")
 
     def weights(self, values: Array) -> Array:
         """The weights that fit `values`."""

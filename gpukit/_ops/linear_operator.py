@@ -34,7 +34,8 @@ def linear_operator(f: Callable[..., Any], /, *args: Any, wrt: str, **kwargs: An
         A gpukit convolution or product, or `rbf_sum`.
     *args, **kwargs
         Its arguments, without `bias` or `out`. The one that `wrt` names supplies only its shape.
-        The others decide the dtype and the device, and are copied there once.
+        The others decide the dtype and the device. Those elsewhere are copied there once; those
+        already there are shared, so leave them unchanged while you use the operator.
     wrt : str
         An argument in which `f` is linear.
 
