@@ -25,9 +25,9 @@ LARS = [
 RADIAL = [name.title().replace("_", "") for name in KERNELS]
 
 
-def narrow(kernel, t, dims, columns, power):
+def narrow(kernel, t, dims, columns, power, scaling="UNIFORM"):
     chunk, held = narrow_shape(dims, columns, 1000, int(t[1:]) // 8, power > 0)
-    return f"{kernel}, {t}, {dims}, {chunk}, {held}, false, {power}"
+    return f"{kernel}, {t}, {dims}, {chunk}, {held}, {scaling}, {power}"
 
 
 def maps(formula, dense):
@@ -54,6 +54,11 @@ VARIANTS = {
         for formula, dense in ((f"Rbf<{kernel}>", 1), (f"RbfGrad<{kernel}, true>", 2))
     ],
     ("rbf/narrow.cu", "narrow_sum"): [
+        *(
+            narrow("Multiquadric", t, 2, 3, 0, s)
+            for t in ("f32", "f64")
+            for s in ("SHIFTED", "BY_AXIS")
+        ),
         *(narrow(kernel, t, 3, 1, 0) for kernel in RADIAL for t in ("f32", "f64")),
         *(
             narrow("ThinPlateSpline", t, dims, columns, power)

@@ -140,6 +140,14 @@ def test_gradients_over_several_blocks_of_centres(xp):
     assert verify.check(problem, device="cpu" if xp is np else "cuda", seeds=0).ok
 
 
+@pytest.mark.parametrize("epsilon", [0, 1e-15, -0.3, 1e12])
+def test_any_size_of_epsilon(xp, rng, epsilon):
+    x, y = (random(rng, (n, 2), "float32") for n in (5, 9))
+    for kernel in ("multiquadric", "inverse_quadratic"):
+        exact = PHI[kernel](radii(x, y, np.float32(epsilon))).sum(axis=1)
+        assert_close(gk.rbf_sum(*on(xp, x, y), xp.ones(9, "float32"), kernel, epsilon), exact)
+
+
 def test_distances_come_from_differences(xp):
     points = on(xp, np.float32([[512695], [512804]]))
     assert_close(

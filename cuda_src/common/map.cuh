@@ -11,7 +11,7 @@
 
 namespace gk {
 
-constexpr int MAP_THREADS = 256, MAP_PACKS = 2;
+constexpr int MAP_THREADS = 128, MAP_PACKS = 2;
 
 // The three kinds of operand. `pack<N, ALIGNED>(i)` gives elements i to i + N.
 template <class T>

@@ -77,6 +77,23 @@ __device__ inline T* dynamic_shared() {
   return reinterpret_cast<T*>(words);
 }
 
+// Starts a copy from global to shared memory, which `wait_for_copies` ends. Before Ampere it waits.
+template <class T>
+__device__ inline void copy_async(T* shared, const T* global) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned to = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(sizeof(T)) : "memory");
+#else
+  *shared = *global;
+#endif
+}
+
+__device__ inline void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
 __device__ inline float f16_to_f32(unsigned short bits) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));

@@ -15,14 +15,19 @@ namespace gk {
 
 constexpr int NARROW_WARPS = 4;
 
-template <class Kernel, class A, int D, int C, int TARGETS, bool PER_AXIS, int POWER>
+// How epsilon comes in: once for a pair, once for each axis, or through a ShiftedRadius.
+enum Scaling { UNIFORM, BY_AXIS, SHIFTED };
+
+template <class Kernel, class A, int D, int C, int TARGETS, Scaling SCALING, int POWER>
 __global__ void __launch_bounds__(32 * NARROW_WARPS, 2)
 narrow_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights, const A* __restrict__ dout) {
+  constexpr bool PER_AXIS = SCALING == BY_AXIS;
   constexpr int SUMS = POWER ? D : C, PER_PACK = 16 / sizeof(A);
   using Centre =
       Pack<A, (D + C + PER_PACK - 1) / PER_PACK * PER_PACK>;  // coordinates, then weights
   constexpr int TILE = sizeof(Centre) <= 32 ? 128 : sizeof(Centre) <= 64 ? 64 : 32;
   using Math = select<same<A, f64>, TabledMath<Kernel::TABLE>, PlainMath>;
+  using Shifted = ShiftedRadius<A, Math>;
   __shared__ Centre tiles[NARROW_WARPS][TILE];
   __shared__ f64 combined[TARGETS][SUMS][32];
   const Math math{};
@@ -31,7 +36,7 @@ narrow_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights, const A* __r
   const u32 chunks = (weights.columns + C - 1) / C, chunk = blockIdx.x % chunks;
   const i64 first_target = i64(blockIdx.x / chunks) * 32 * TARGETS + lane;
   const int columns = smaller<i64>(C, weights.columns - chunk * C);
-  const A epsilon2 = pairs.template epsilon2<PER_AXIS>();
+  const A epsilon2 = pairs.template epsilon2<PER_AXIS>(), shift = 1 / epsilon2;
 
   A x[TARGETS][D], g[TARGETS][C], scale[D];
   f64 totals[TARGETS][SUMS] = {};
@@ -68,21 +73,23 @@ narrow_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights, const A* __r
     __syncwarp();
 
     A sums[TARGETS][SUMS] = {};
-#pragma unroll (same<A, f64> ? 2 : 4)
+#pragma unroll (same<A, f64> ? 2 : C > 1 && C <= 4 && !POWER ? 8 : 4)
     for (int slot = 0; slot < count; ++slot) {
       const Centre centre = load_pack<sizeof(Centre) / sizeof(A), true>(tiles[warp][slot].at);
 #pragma unroll
       for (int t = 0; t < TARGETS; ++t) {
-        A difference[D], distance2;
+        A difference[D], distance2 = shift;
 #pragma unroll
         for (int d = 0; d < D; ++d) {
           difference[d] = x[t][d] - centre.at[d];
           const A scaled = difference[d] * scale[d];
-          distance2 = d == 0 ? scaled * scaled : fma(scaled, scaled, distance2);
+          distance2 = d == 0 && SCALING != SHIFTED ? scaled * scaled : fma(scaled, scaled, distance2);
         }
         const Radius<A, Math> r = {math, distance2, epsilon2};
         if constexpr (POWER == 0) {
-          const A value = Kernel::value(r);
+          A value;
+          if constexpr (SCALING == SHIFTED) value = Kernel::value(Shifted{math, distance2});
+          else value = Kernel::value(r);
 #pragma unroll
           for (int c = 0; c < C; ++c) sums[t][c] += value * centre.at[D + c];
         } else {
@@ -120,7 +127,8 @@ narrow_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights, const A* __r
   // Chunks of columns are further parts of a moment, but lie side by side in a sum.
   const i64 part = POWER ? i64(blockIdx.y) * chunks + chunk : blockIdx.y;
   const i64 width = POWER ? D : weights.columns, offset = POWER ? 0 : chunk * C;
-  const f64 factor = POWER ? 1 : Kernel::factor(epsilon2);
+  f64 factor = POWER ? 1 : Kernel::factor(epsilon2);
+  if constexpr (SCALING == SHIFTED) factor = fabs(Kernel::value(Shifted{math, epsilon2}));
   for (int t = warp; t < TARGETS && first_target + 32 * t < pairs.m; t += NARROW_WARPS) {
     A* row = out + (part * pairs.m + first_target + 32 * t) * width + offset;
     for (int s = 0; s < (POWER ? D : columns); ++s) row[s] = factor * combined[t][s][lane];

@@ -20,6 +20,17 @@ struct Radius {
   __device__ A length(A times = 1) const { return math.root(squared(times * times)); }
 };
 
+// For a kernel that is a power of 1 + r^2, a radius from (1 + r^2) / epsilon^2. A sum of squares can
+// start at 1 / epsilon^2, which saves an instruction. The constant left over is the kernel's
+// magnitude at epsilon^2 itself.
+template <class A, class Math>
+struct ShiftedRadius {
+  const Math& math;
+  A shifted;
+
+  __device__ A squared_plus(int) const { return shifted; }
+};
+
 constexpr f64 LOG2E = 1.4426950408889634, SQRT3 = 1.7320508075688772, SQRT5 = 2.23606797749979;
 
 struct RadialKernel {

@@ -85,14 +85,14 @@ def download(array: Array) -> np.ndarray:
 
 def convert(value: Any, dtype: DType, conjugate: bool = False) -> Array:
     """An array or number as an aligned CuPy array of `dtype`. Broadcast axes stay broadcast."""
-    if not isinstance(value, cupy.ndarray):
+    if isinstance(value, ndarray):
+        if value.dtype == dtype and not conjugate and is_aligned(value):
+            return value
+        source = memory.without_repeats(value)
+    else:
         with np.errstate(over="ignore"):
             value = np.asarray(value) if isinstance(value, np.ndarray) else np.asarray(value, dtype)
         source = upload(memory.without_repeats(value))
-    elif value.dtype == dtype and not conjugate and is_aligned(value):
-        return value
-    else:
-        source = memory.without_repeats(value)
     if source.dtype != dtype or conjugate or not is_aligned(source):
         source = copy(source, empty(source.shape, dtype), conjugate)
     return source if source.shape == value.shape else cupy.broadcast_to(source, value.shape)

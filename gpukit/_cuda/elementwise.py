@@ -15,7 +15,7 @@ from gpukit._core.types import Array, DType, Shape
 from gpukit._cuda import arrays, compiler, kernels, reduce
 
 #: `MAP_THREADS` and `MAP_PACKS` in cuda_src/common/map.cuh.
-_THREADS, _PACKS = 256, 2
+_THREADS, _PACKS = 128, 2
 
 
 class Map:
@@ -24,21 +24,23 @@ class Map:
     def __init__(self, source: str, formula: str, shape: Shape, dtype: DType) -> None:
         self._source, self._formula, self._shape, self._dtype = source, formula, shape, dtype
         self._size = math.prod(shape)
-        #: By the operands' strides and the result's item size: a kernel and its grid, or None.
-        self._launches: dict[tuple[Any, ...], tuple[kernels.Kernel, Shape] | None] = {}
+        #: By the strides of the operands and the result: a kernel and its grid.
+        self._launches: dict[tuple[Any, ...], tuple[kernels.Kernel, Shape]] = {}
 
     def __call__(self, *given: Array) -> None:
         """Run on `(*operands, out)`, where `out` is C-contiguous."""
-        *operands, out = given
-        key = (out.itemsize, *[None if type(a) is float else a.strides for a in operands])
+        key: tuple[Any, ...] = ()
+        for array in given:
+            key += (None if type(array) is float else array.strides,)
         launch = self._launches.get(key)
         if launch is None:
+            *operands, out = given
             launch = self._plan(operands, out)
             if launch is None:
                 return self._run_strided(operands, out)
-            if len(self._launches) < 16:
+            if len(self._launches) < 16 and out.ndim:  # strides show an item size, unless 0-d
                 self._launches[key] = launch
-        return launch[0](launch[1], (_THREADS,), (self._size, out, *operands))
+        return launch[0](launch[1], (_THREADS,), (self._size, given[-1], *given[:-1]))
 
     def _plan(self, operands: list[Array], out: Array) -> tuple[kernels.Kernel, Shape] | None:
         forms = []
@@ -58,9 +60,9 @@ class Map:
         scalar = dtypes.accumulator(self._dtype).type
         with np.errstate(over="ignore"):
             inputs = [scalar(a) if type(a) is float else _as_bits(a) for a in operands]
-        _strided_kernel(self._source, self._formula, self._dtype, len(inputs))(
-            *inputs, _as_bits(out)
-        )
+        arguments = (*inputs, _as_bits(out))
+        types = tuple(argument.dtype.name for argument in arguments)
+        _strided_kernel(self._source, self._formula, self._dtype, types)(*arguments)
 
 
 def _as_bits(array: Array) -> Array:
@@ -68,12 +70,12 @@ def _as_bits(array: Array) -> Array:
 
 
 @functools.cache
-def _strided_kernel(source: str, formula: str, dtype: DType, count: int) -> Any:
-    names = "abcdef"[:count]
+def _strided_kernel(source: str, formula: str, dtype: DType, types: tuple[str, ...]) -> Any:
+    names = [f"in{i}" for i in range(len(types) - 1)]
     element = f"map_element<{formula}, {kernels.spelling(dtype)}>(out, {', '.join(names)})"
     return cupy.ElementwiseKernel(
-        ", ".join(f"{name.upper()} {name}" for name in names),
-        "O out",
+        ", ".join(map("{} {}".format, types, names)),
+        f"{types[-1]} out",
         f"using namespace gk; {element}",
         f"gpukit_{formula.partition('<')[0]}",
         preamble=compiler.source_text(source),

@@ -13,6 +13,7 @@ from gpukit._cuda import arrays, contraction, kernels, reduce
 from gpukit._cuda.rbf import struct_name
 from gpukit._cuda.rbf_shapes import NARROW_DIMS, centres_per_block, narrow_shape
 
+_POWERS_OF_ONE_PLUS = ("Multiquadric", "InverseMultiquadric", "InverseQuadratic")
 #: The pairs, and the most centres, in one block of the gradients that have no fused kernel.
 _MOMENT_PAIRS, _MOMENT_CENTRES = 2**22, 2**12
 
@@ -28,6 +29,13 @@ class _Pairs(NamedTuple):
     @property
     def per_axis(self) -> bool:
         return type(self.epsilon) is not float and self.epsilon.ndim == 1
+
+    def scaling(self, power: int) -> str:
+        """The `Scaling` of cuda_src/rbf/narrow.cu. Shifting needs an epsilon of moderate size."""
+        moderate = type(self.epsilon) is float and 2**-20 < abs(self.epsilon) < 2**20
+        if moderate and not power and self.kernel in _POWERS_OF_ONE_PLUS:
+            return "SHIFTED"
+        return "BY_AXIS" if self.per_axis else "UNIFORM"
 
     def struct(self) -> np.ndarray:
         """The kernels' `Pairs`."""
@@ -94,8 +102,9 @@ def _fill(pairs: _Pairs, out: Array, slope: bool) -> None:
     kernel = kernels.load(
         "rbf/wide.cu", "pair_matrix", pairs.kernel, out.dtype, pairs.per_axis, slope
     )
-    tiles = ceil_div(len(pairs.x), 128) * ceil_div(len(pairs.y), 512 // pairs.x.itemsize)
-    kernel((tiles,), (256,), (out, out.strides[0] // out.itemsize, pairs.struct()))
+    (m, n), stride = out.shape, out.strides[0] // out.itemsize
+    span = centres_per_block(n, ceil_div(m, 128), fewest=512)
+    kernel((ceil_div(m, 128) * ceil_div(n, span),), (256,), (out, stride, span, pairs.struct()))
 
 
 def _sum(pairs: _Pairs, weights: Array, out: Array, dout: Array = None, power: int = 0) -> None:
@@ -106,7 +115,7 @@ def _sum(pairs: _Pairs, weights: Array, out: Array, dout: Array = None, power: i
         return
     if 0 < dims <= NARROW_DIMS:
         chunk, held = narrow_shape(dims, columns, m, dtype.itemsize, power > 0)
-        parameters = (pairs.kernel, dtype, dims, chunk, held, pairs.per_axis, power)
+        parameters = (pairs.kernel, dtype, dims, chunk, held, pairs.scaling(power), power)
         kernel = kernels.load("rbf/narrow.cu", "narrow_sum", *parameters)
         targets, threads, last = 32 * held, 128, [dout]
     else:

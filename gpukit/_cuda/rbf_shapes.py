@@ -6,7 +6,7 @@ from gpukit._core.boxes import ceil_div
 NARROW_DIMS = 8
 #: The centres are split until there are about this many blocks, which evens out the last wave, but
 #: a block keeps enough of them to repay its start.
-_BLOCKS, _FEWEST_CENTRES = 16384, 1024
+_BLOCKS = 16384
 #: The registers of a lane that may hold its targets and their sums.
 _REGISTERS = 96
 
@@ -22,7 +22,7 @@ def narrow_shape(
     return chunk, held if targets > 64 else 1
 
 
-def centres_per_block(centres: int, blocks: int) -> int:
+def centres_per_block(centres: int, blocks: int, fewest: int = 1024) -> int:
     """For a sum whose targets and columns make `blocks` blocks: whole tiles for every warp."""
-    span = max(ceil_div(centres, ceil_div(_BLOCKS, blocks)), _FEWEST_CENTRES)
+    span = max(ceil_div(centres, ceil_div(_BLOCKS, blocks)), fewest)
     return span + -span % 512

@@ -1,22 +1,20 @@
 """The arrays of a LARS step: checked once, then matched with each step's gradients quickly."""
 
-import functools
 import operator
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpukit._core import dtypes, memory
 from gpukit._core.job import Operand
-from gpukit._core.lars import LarsProblem, Settings, Tensor, TensorRegions
-from gpukit._core.memory import Region
-from gpukit._core.types import HOST, Array, DType
+from gpukit._core.lars import Settings, Tensor, TensorRegions
+from gpukit._core.types import HOST, Array
 from gpukit._ops import operands
+from gpukit._ops.lars_layout import ROLES, Form, layout_of
 
-_SHAPE, _STRIDES, _DTYPE = map(operator.attrgetter, ("shape", "strides", "dtype"))
-_ROLES = ("params", "velocities", "master_params")
+_SHAPE = operator.attrgetter("shape")
 
 
 def adopt_all(role: str, labels: Sequence[str], values: Sequence[Any]) -> list[Any]:
@@ -37,6 +35,14 @@ def require_floating(operand: Operand) -> None:
         )
 
 
+class _Gradients(NamedTuple):
+    """The last step's gradients, which are not kept alive."""
+
+    seen: list[Any]
+    addresses: np.ndarray
+    form: Form
+
+
 class Tensors:
     """Parameters with their velocities and masters, on one device. `labels` are subscripts."""
 
@@ -50,7 +56,7 @@ class Tensors:
         self.labels = labels
         adopted = [
             adopt_all(role, labels, v)
-            for role, v in zip(_ROLES, (params, velocities, masters), strict=True)
+            for role, v in zip(ROLES, (params, velocities, masters), strict=True)
         ]
         described = [operand for role in adopted for _, operand in role if operand is not None]
         self.device: int = described[0].device if described else HOST
@@ -71,10 +77,9 @@ class Tensors:
             )
             for p, v, m in self.tensors
         )
-        self._layout = _layout(self.device, tuple(labels), regions)
+        self._layout = layout_of(self.device, tuple(labels), regions)
         self._shapes = [tensor.param.shape for tensor in self.tensors]
-        #: The last step's gradients, held weakly, with their addresses and their runner.
-        self._last: tuple[list[Any], np.ndarray, Callable[..., Array]] | None = None
+        self._last: _Gradients | None = None
 
     def require_here(self, operand: Operand, why: str) -> None:
         """Refuse an array that is not on the parameters' device."""
@@ -98,7 +103,7 @@ class Tensors:
         assert self._last is not None
         if self._borrowed is not None:
             operands.adopt("params", self._borrowed)  # waits for the lender's stream
-        applied = self._last[2](self.tensors, grads, self._last[1], settings)
+        applied = self._last.form.runner(self.tensors, grads, self._last.addresses, settings)
         for kind in lenders:
             arrays.hand_back(kind)
         return arrays.export(applied, self.kind)
@@ -109,36 +114,44 @@ class Tensors:
                 raise ValueError(f"params{label} must stay writable and of shape {shape}")
 
     def _same_as_last(self, grads: Sequence[Any]) -> bool:
+        seen = self._last.seen if self._last else ()
+        if not len(seen) == len(grads) > 0:
+            return False
         try:
-            return self._last is not None and all(
-                map(operator.is_, map(weakref.ref, grads), self._last[0])
-            )
+            return all(map(operator.is_, map(weakref.ref, grads), seen))
         except TypeError:  # a list or number, which has no weak reference
             return False
 
     def _admit(self, grads: Sequence[Any]) -> tuple[Sequence[Array], set[str]]:
-        """Check new gradients and remember them. This runs on whole lists, for speed."""
-        arrays, layout, lenders = self.arrays, self._layout, self._lenders
-        ready = (
-            set(map(type, grads)) <= {arrays.ndarray}
-            and list(map(_SHAPE, grads)) == self._shapes
-            and set(types := list(map(_DTYPE, grads))) <= set(dtypes.REALS)
+        """Check new gradients and remember them. For speed, each check runs over the whole list."""
+        arrays, last, lenders = self.arrays, self._last, self._lenders
+        forms = self._layout.forms
+        if (
+            forms
+            and set(map(type, grads)) == {arrays.ndarray}
+            and all(map(operator.eq, map(_SHAPE, grads), self._shapes))
+            and forms[0].describes(grads)
             and arrays.all_on(grads, self.device)
-        )
-        if not ready:
+        ):
+            form = forms[0]
+        else:
             checked = list(map(self._check_grad, range(len(grads)), grads))
             lenders = lenders | {operand.kind for _, operand in checked}
             grads = [arrays.convert(array, operand.dtype) for array, operand in checked]
-            types = list(map(_DTYPE, grads))
+            form = self._layout.form(grads)
         addresses = arrays.addresses(grads)
-        form = layout.form(list(map(_STRIDES, grads)), types)
         if suspects := form.suspects(addresses):
             grads = list(grads)
             for i in suspects:
-                grads[i] = arrays.copy(grads[i], arrays.empty(grads[i].shape, types[i]))
-            addresses = arrays.addresses(grads)
-            form = layout.form(list(map(_STRIDES, grads)), types)
-        self._last = list(map(weakref.ref, grads)), addresses, form.runner
+                grads[i] = arrays.copy(grads[i], arrays.empty(grads[i].shape, grads[i].dtype))
+            form, addresses = self._layout.form(grads), arrays.addresses(grads)
+        # Weak references to them all are worth making once the first has been seen twice.
+        again = last is not None and any(
+            map(operator.is_, map(operator.call, last.seen[:1]), grads)
+        )
+        self._last = _Gradients(
+            list(map(weakref.ref, grads if again else grads[:1])), addresses, form
+        )
         return grads, lenders
 
     def _check_grad(self, i: int, value: Any) -> tuple[Array, Operand]:
@@ -168,68 +181,3 @@ def _check_state(param: Operand, velocity: Operand, master: Operand | None) -> N
             raise TypeError(
                 f"{state.name} must be {dtype} for a {param.dtype} parameter, got {state.dtype}"
             )
-
-
-class _Form:
-    """Gradients of given strides and dtypes: the runner for them, and where they may not lie."""
-
-    def __init__(self, layout: "_Layout", strides: list[Any], types: list[DType]) -> None:
-        self.strides, self.types, self._written = strides, types, layout.written
-        problem = LarsProblem(layout.regions, tuple(strides), tuple(types))
-        self.runner = operands.backend("lars", layout.device != HOST).lars(problem)
-        shapes = (tensor.param.shape for tensor in layout.regions)
-        regions = map(functools.partial(Region, 0), shapes, strides, types)
-        self._bounds = np.array([region.bounds() for region in regions], np.int64).reshape(-1, 2).T
-        self._sizes = np.array([dtype.itemsize for dtype in types], np.int64)
-        self._skewed = np.array(
-            [any(s % d.itemsize for s in own) for own, d in zip(strides, types, strict=True)], bool
-        )
-
-    def suspects(self, addresses: np.ndarray) -> list[int]:
-        """The gradients to copy first: those misaligned, or within the span of a written array."""
-        (low, high), (starts, ends) = self._bounds + addresses, self._written
-        inside = ends[starts.searchsorted(high) - 1] > low
-        return np.flatnonzero(
-            (inside | self._skewed | (addresses % self._sizes > 0)) & (high > low)
-        ).tolist()
-
-
-class _Layout:
-    """Where the written arrays lie. It keeps none of them alive."""
-
-    def __init__(
-        self, device: int, labels: tuple[str, ...], regions: tuple[TensorRegions, ...]
-    ) -> None:
-        self.device, self.regions = device, regions
-        named = {
-            role + label: region
-            for label, tensor in zip(labels, regions, strict=True)
-            for role, region in zip(_ROLES, tensor, strict=True)
-            if region is not None and 0 not in region.shape
-        }
-        if shared := memory.find_overlap(list(named.values())):
-            first, second = (list(named)[i] for i in shared)
-            raise ValueError(f"{first} and {second} share memory; list each array once, not twice")
-        for name, (address, _, strides, dtype) in named.items():
-            if device != HOST and any(n % dtype.itemsize for n in (address, *strides)):
-                raise ValueError(
-                    f"{name} is updated in place, so it must be aligned to {dtype.itemsize} bytes"
-                )
-        starts, ends = np.array(
-            sorted([(-1, -1), *(r.bounds() for r in named.values())]), np.int64
-        ).T
-        #: The sorted first bytes, and the furthest end of any array that starts by there.
-        self.written = starts, np.maximum.accumulate(ends)
-        self._forms: list[_Form] = []
-
-    def form(self, strides: list[Any], types: list[DType]) -> _Form:
-        """The form of such gradients, from the last few if it is among them."""
-        for form in self._forms:
-            if form.strides == strides and form.types == types:
-                return form
-        form = _Form(self, strides, types)
-        self._forms = [form, *self._forms[:3]]
-        return form
-
-
-_layout = functools.lru_cache(maxsize=8)(_Layout)

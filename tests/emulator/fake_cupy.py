@@ -115,11 +115,13 @@ def _argument_bytes(value):
 class ElementwiseKernel:
     def __init__(self, in_params, out_params, operation, name, preamble):
         self._names = [param.split()[1] for param in f"{in_params},{out_params}".split(",")]
+        self._types = [param.split()[0] for param in f"{in_params},{out_params}".split(",")]
         self._operation, self._preamble = operation, preamble
 
     def __call__(self, *args):
         *inputs, out = unwrap(args)
         arrays = [np.array(np.broadcast_to(a, out.shape), order="C") for a in (*inputs, out)]
+        assert [a.dtype.name for a in arrays] == self._types
         named = list(zip(self._names, arrays, strict=True))
         params = ", ".join(f"{_C_TYPES[a.dtype.name]}* all_{name}" for name, a in named)
         elements = "".join(f"auto& {name} = all_{name}[i];" for name, _ in named)
