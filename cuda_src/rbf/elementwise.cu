@@ -24,6 +24,17 @@ __device__ inline bool is_moderate(A r, A epsilon) {
   return same<A, f64> || (size > 0x1p-20f && size < (Kernel::TABLE == DECAY_TABLE ? 9 : 0x1p20f));
 }
 
+template <class Formula, class... A>
+__device__ __noinline__ f32 widened(A... values) {
+  return convert<f32>(Formula::quick(convert<f64>(values)...));
+}
+
+template <class Formula, class... A>
+__device__ inline auto in_double(A... values) {
+  if constexpr ((same<A, f64> && ...)) return Formula::quick(values...);
+  else return widened<Formula>(values...);
+}
+
 template <class Kernel>
 struct Rbf {
   template <class A>
@@ -33,9 +44,7 @@ struct Rbf {
   __device__ static A quick(A r, A epsilon) { return radial<Kernel>(GivenRadius<A>(r * epsilon)); }
 
   template <class A>
-  __device__ __noinline__ static A careful(A r, A epsilon) {
-    return convert<A>(quick(convert<f64>(r), convert<f64>(epsilon)));
-  }
+  __device__ static A careful(A r, A epsilon) { return in_double<Rbf>(r, epsilon); }
 };
 
 // For the product t = epsilon * r, dphi/dt = slope * t. The chain rule brings the other factor.
@@ -51,9 +60,7 @@ struct RbfGrad {
   }
 
   template <class A>
-  __device__ __noinline__ static A careful(A dout, A r, A epsilon) {
-    return convert<A>(quick(convert<f64>(dout), convert<f64>(r), convert<f64>(epsilon)));
-  }
+  __device__ static A careful(A dout, A r, A epsilon) { return in_double<RbfGrad>(dout, r, epsilon); }
 };
 
 }  // namespace gk

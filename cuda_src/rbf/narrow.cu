@@ -26,6 +26,7 @@ narrow_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights, const A* __r
   using Centre =
       Pack<A, (D + C + PER_PACK - 1) / PER_PACK * PER_PACK>;  // coordinates, then weights
   constexpr int TILE = sizeof(Centre) <= 32 ? 128 : sizeof(Centre) <= 64 ? 64 : 32;
+  constexpr int UNROLL = same<A, f64> ? 2 : POWER || C > 4 || D > 4 ? 4 : C > 1 ? 8 : 16;
   using Math = select<same<A, f64>, TabledMath<Kernel::TABLE>, PlainMath>;
   using Shifted = ShiftedRadius<A, Math>;
   __shared__ Centre tiles[NARROW_WARPS][TILE];
@@ -73,7 +74,7 @@ narrow_sum(A* __restrict__ out, Pairs<A> pairs, Weights<A> weights, const A* __r
     __syncwarp();
 
     A sums[TARGETS][SUMS] = {};
-#pragma unroll (same<A, f64> ? 2 : C > 1 && C <= 4 && !POWER ? 8 : 4)
+#pragma unroll UNROLL
     for (int slot = 0; slot < count; ++slot) {
       const Centre centre = load_pack<sizeof(Centre) / sizeof(A), true>(tiles[warp][slot].at);
 #pragma unroll

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -162,14 +161,21 @@ def _plan_move(
     return f"u{8 * word}", *_plan_conversion(*zip((run // word, word, word), *outer, strict=True))
 
 
-def all_on(many: Sequence[Array], device: int) -> bool:
-    """Whether every one of many arrays is on `device`."""
-    return set(map(operator.attrgetter("data.device_id"), many)) <= {device}
-
-
-def addresses(many: Sequence[Array]) -> np.ndarray:
-    """The address of each of many arrays."""
-    return np.fromiter(map(operator.attrgetter("data.ptr"), many), np.int64, len(many))
+def addresses_if_like(
+    many: Sequence[Any], likes: Sequence[tuple[Shape, DType]], device: int
+) -> np.ndarray | None:
+    """The addresses of C-contiguous arrays on `device` with these shapes and dtypes; else None."""
+    # One pass with no calls, as a model can have thousands. `flags` would make an object for each.
+    found = [
+        pointer.ptr
+        for array, (shape, dtype) in zip(many, likes, strict=True)
+        if type(array) is ndarray
+        and array._c_contiguous
+        and array.dtype is dtype
+        and array.shape == shape
+        and (pointer := array.data).device_id == device
+    ]
+    return np.array(found, np.int64) if len(found) == len(likes) else None
 
 
 def linear_operator_class() -> Any:

@@ -87,14 +87,18 @@ def copy(source: Array, target: Array, conjugate: bool = False) -> Array:
     return np.conjugate(target, out=target) if conjugate else target
 
 
-def all_on(many: Sequence[Array], device: int) -> bool:
-    """NumPy arrays are all on the host."""
-    return device == HOST
-
-
-def addresses(many: Sequence[Array]) -> np.ndarray:
-    """The address of each of many arrays."""
-    return np.fromiter(map(memory.address, many), np.int64, len(many))
+def addresses_if_like(
+    many: Sequence[Any], likes: Sequence[tuple[Shape, DType]], device: int
+) -> np.ndarray | None:
+    """The addresses of C-contiguous arrays with these shapes and dtypes; otherwise None."""
+    found = [
+        array.ctypes.data
+        for array, like in zip(many, likes, strict=True)
+        if type(array) is ndarray
+        and array.flags.c_contiguous
+        and (array.shape, array.dtype) == like
+    ]
+    return np.array(found, np.int64) if len(found) == len(likes) else None
 
 
 def linear_operator_class() -> Any:

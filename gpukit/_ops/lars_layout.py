@@ -24,7 +24,10 @@ class Form:
         self.strides, self.types, self._written = strides, types, layout.written
         problem = LarsProblem(layout.regions, tuple(strides), tuple(types))
         self.runner = operands.backend("lars", layout.device != HOST).lars(problem)
-        shapes = (tensor.param.shape for tensor in layout.regions)
+        shapes = [tensor.param.shape for tensor in layout.regions]
+        contiguous = strides == list(map(memory.c_strides, shapes, (d.itemsize for d in types)))
+        #: Each gradient's shape and dtype if all are C-contiguous, which is quickest to recognise.
+        self.likes = list(zip(shapes, types, strict=True)) if contiguous else None
         regions = map(functools.partial(Region, 0), shapes, strides, types)
         self._bounds = np.array([region.bounds() for region in regions], np.int64).reshape(-1, 2).T
         self._sizes = np.array([dtype.itemsize for dtype in types], np.int64)

@@ -14,8 +14,6 @@ from gpukit._core.types import HOST, Array
 from gpukit._ops import operands
 from gpukit._ops.lars_layout import ROLES, Form, layout_of
 
-_SHAPE = operator.attrgetter("shape")
-
 
 def adopt_all(role: str, labels: Sequence[str], values: Sequence[Any]) -> list[Any]:
     """For each array of one role that is written in place, the array and its `Operand`."""
@@ -123,28 +121,20 @@ class Tensors:
             return False
 
     def _admit(self, grads: Sequence[Any]) -> tuple[Sequence[Array], set[str]]:
-        """Check new gradients and remember them. For speed, each check runs over the whole list."""
+        """Check new gradients and remember them."""
         arrays, last, lenders = self.arrays, self._last, self._lenders
-        forms = self._layout.forms
-        if (
-            forms
-            and set(map(type, grads)) == {arrays.ndarray}
-            and all(map(operator.eq, map(_SHAPE, grads), self._shapes))
-            and forms[0].describes(grads)
-            and arrays.all_on(grads, self.device)
-        ):
-            form = forms[0]
-        else:
+        form = next(iter(self._layout.forms), None)
+        addresses = form and form.likes and arrays.addresses_if_like(grads, form.likes, self.device)
+        if form is None or not isinstance(addresses, np.ndarray):
             checked = list(map(self._check_grad, range(len(grads)), grads))
             lenders = lenders | {operand.kind for _, operand in checked}
             grads = [arrays.convert(array, operand.dtype) for array, operand in checked]
-            form = self._layout.form(grads)
-        addresses = arrays.addresses(grads)
+            form, addresses = self._layout.form(grads), _addresses(grads)
         if suspects := form.suspects(addresses):
             grads = list(grads)
             for i in suspects:
                 grads[i] = arrays.copy(grads[i], arrays.empty(grads[i].shape, grads[i].dtype))
-            form, addresses = self._layout.form(grads), arrays.addresses(grads)
+            form, addresses = self._layout.form(grads), _addresses(grads)
         # Weak references to them all are worth making once the first has been seen twice.
         again = last is not None and any(
             map(operator.is_, map(operator.call, last.seen[:1]), grads)
@@ -164,6 +154,10 @@ class Tensors:
                 f"{grad.name} must have its parameter's shape {self._shapes[i]}, got {grad.shape}"
             )
         return array, grad
+
+
+def _addresses(arrays: Sequence[Array]) -> np.ndarray:
+    return np.array(list(map(memory.address, arrays)), np.int64)
 
 
 def _check_state(param: Operand, velocity: Operand, master: Operand | None) -> None:

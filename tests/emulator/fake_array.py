@@ -44,6 +44,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def data(self):
         return Pointer(self._host, self._host.ctypes.data, self._device)
 
+    @property
+    def _c_contiguous(self):
+        return self._host.flags.c_contiguous
+
     def get(self):
         return self._host.copy()
 
