@@ -90,8 +90,10 @@ struct Share {
   }
 };
 
+// Left to itself, the compiler spills some double formulas to gain occupancy that they do not need.
 template <class Formula, class Out, class... In>
-__global__ void __launch_bounds__(MAP_THREADS) map(i64 size, Out* out, In... in) {
+__global__ void __launch_bounds__(MAP_THREADS, same<Out, f64> ? 4 : 0)
+map(i64 size, Out* out, In... in) {
   constexpr int N = 16 / sizeof(Out);
   const i64 head = smaller<i64>(size, -reinterpret_cast<u64>(out) % 16 / sizeof(Out));
   const i64 packs = (size - head) / N;

@@ -70,7 +70,7 @@ struct PairTile {
       __syncthreads();
       turn ^= 1;
       fetch(more ? j : j + CENTRES, more ? first + WIDE_AXES : 0);
-#pragma unroll (same<A, f64> ? 1 : 4)
+#pragma unroll (same<A, f64> ? 1 : PER_AXIS ? 2 : 4)
       for (int d = 0; d < axes; ++d) {
         const Pack<A, ROWS> x = load_pack<ROWS, true>(&xs[d][row(0)]);
         const Pack<A, RUN> y[] = {load_pack<RUN, true>(&ys[d][column(0)]),
