@@ -14,6 +14,7 @@ from gpukit._ops.matmul_with_flatten import matmul_with_flatten, matmul_with_fla
 from gpukit._ops.rbf import rbf, rbf_grad
 from gpukit._ops.rbf_pairs import rbf_matrix, rbf_matrix_grad, rbf_sum, rbf_sum_grad
 from gpukit._ops.strategies import strategies
+from gpukit._ops.varying import varying_convolve, varying_convolve_grad
 
 __version__ = "0.1.0"
 
@@ -43,5 +44,7 @@ __all__ = [
     "rbf_sum",
     "rbf_sum_grad",
     "strategies",
+    "varying_convolve",
+    "varying_convolve_grad",
     "verify",
 ]

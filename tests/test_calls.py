@@ -18,6 +18,9 @@ CALLS = {
     "rbf_sum_dy": lambda a, b, **k: gk.rbf_sum_grad(a, a, b, b, "cubic", wrt="y", **k),
     "matmul": gk.matmul,
     "matmul_grad": lambda a, b, **k: gk.matmul_grad(a, b, b, wrt="y", **k),
+    "varying": lambda a, b, **k: gk.varying_convolve(
+        a, b.reshape(2, 2, 3, 3), blend="nearest", **k
+    ),
     "flatten": gk.matmul_with_flatten,
     "conv2d": lambda a, b, **k: gk.conv2d(a, b, padding="same", **k),
     "conv2d_dx": lambda a, b, **k: gk.conv2d_grad(a, b, b, padding="same", wrt="x", **k),

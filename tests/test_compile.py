@@ -4,11 +4,16 @@ import importlib.util
 import itertools
 import re
 
+import numpy as np
 import pytest
 
+import gpukit as gk
+from gpukit._core import dtypes
 from gpukit._core.rbf import KERNELS
 from gpukit._cuda import compiler
+from gpukit._cuda.direct_shapes import shape_of
 from gpukit._cuda.rbf_shapes import narrow_shape
+from gpukit._ops.dispatch import Inspect
 
 if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
     pytest.skip("NVRTC is not installed: add the nvrtc13 extra", allow_module_level=True)
@@ -28,6 +33,26 @@ RADIAL = [name.title().replace("_", "") for name in KERNELS]
 def narrow(kernel, t, dims, columns, power, scaling="UNIFORM"):
     chunk, held = narrow_shape(dims, columns, 1000, int(t[1:]) // 8, power > 0)
     return f"{kernel}, {t}, {dims}, {chunk}, {held}, {scaling}, {power}"
+
+
+def directs(passes):
+    """The variants for each dtype at the widest and narrowest filters and channel counts."""
+    variants = {}
+    for t, dtype in zip(FLOATING, dtypes.FLOATING, strict=True):
+        x = np.ones((8, 64, 64), dtype)
+        calls = [
+            (gk.conv2d, np.ones((k, 8, r, r), dtype), {}) for k, r in ((1, 16), (8, 3), (8, 9))
+        ]
+        calls += [
+            (gk.varying_convolve, np.ones((2, 2, 16, 16), dtype), {"form": f})
+            for f in ("scatter", "gather")
+        ]
+        for (f, w, options), name in itertools.product(calls, passes):
+            shape = shape_of(f(x, w, **options, out=Inspect).job.problem, name, 2**16)
+            variants[
+                f"{t}, {t}, {shape.columns.width}, {shape.chunk}, {shape.run}, {shape.rows.weigh}"
+            ] = None
+    return variants
 
 
 def maps(formula, dense):
@@ -79,6 +104,9 @@ VARIANTS = {
     ("rbf/moments.cu", "moments"): ["f32, 1", "f32, 2", "f64, 1", "f64, 2"],
     ("rbf/nearest.cu", "nearest"): LAYOUTS,
     ("rbf/local_fit.cu", "local_fit"): [f"{kernel}, true" for kernel in RADIAL] + ["Cubic, false"],
+    ("conv/direct.cu", "direct"): list(directs("yx")),
+    ("conv/direct.cu", "fold_edges"): FLOATING,
+    ("conv/direct_weights.cu", "direct_weights"): list(directs("w")),
     ("conv/im2col.cu", "im2col"): [f"{last}, {pair}" for last in LAYOUTS for pair in WIDENED],
     ("conv/im2col.cu", "relayout"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
     ("conv/im2col.cu", "col2im"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],

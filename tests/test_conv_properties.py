@@ -4,6 +4,7 @@ from unittest import mock
 
 import conv_oracle
 import numpy as np
+import pytest
 from helpers import FLOATING, assert_close, on, random, wide
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -18,7 +19,8 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
-@settings(max_examples=150)
+@pytest.mark.parametrize("strategy", ["im2col", "direct", "fft"])
+@settings(max_examples=60)
 @given(
     sizes=st.tuples(*[st.integers(1, 3)] * 4),
     image=pairs(1, 9),
@@ -37,7 +39,7 @@ def pairs(low, high):
     dtype=st.sampled_from(FLOATING),
     room=st.sampled_from([1, 4, 30, 200, 10**6]),
 )
-def test_every_pass(xp, sizes, image, taps, tiles, geometry, layout, dtype, room):
+def test_every_pass(xp, strategy, sizes, image, taps, tiles, geometry, layout, dtype, room):
     rng, (n, g, c, k) = np.random.default_rng(1), sizes
     x_shape, w_shape = (n, g * c, *image), (g, *(tiles or (1, 1)), c, *taps, k)
     spacing = [geometry[key] for key in ("stride", "padding", "dilation")]
@@ -66,14 +68,23 @@ def test_every_pass(xp, sizes, image, taps, tiles, geometry, layout, dtype, room
     x, w, bias, dy = on(xp, planes(arrays[0]), filters(arrays[1]), arrays[2], planes(arrays[3]))
     if room < 30:  # which keeps the count of chunks modest
         assume(n * g * outputs[0] * outputs[1] <= 60 * room)
-    least = gk.strategies(f_grad, dy, x, w, **options, workspace_limit=0)[0].workspace_bytes
-    limit = (
-        max(least, gk.strategies(f, x, w, **options, workspace_limit=0)[0].workspace_bytes) * room
-    )
-    with mock.patch("gpukit._numpy.conv._BLOCK_BYTES", 100 * room):
-        y = f(x, w, bias, **options, workspace_limit=limit)
-        gradients = f_grad(dy, x, w, bias, **options, workspace_limit=limit, wrt=WRT)
+    needs = [
+        gk.strategies(call, *arguments, **options, workspace_limit=0)
+        for call, arguments in ((f, (x, w)), (f_grad, (dy, x, w)))
+    ]
+    limit = room * max(s.workspace_bytes for listed in needs for s in listed if s.name == strategy)
+    options |= {"strategy": strategy, "workspace_limit": limit}
+    with (
+        mock.patch("gpukit._numpy.conv._BLOCK_BYTES", 100 * room),
+        mock.patch("gpukit._numpy.planes._FEWEST_OUTPUTS", 1 if strategy == "direct" else 10**9),
+    ):
+        y, gradients = f(x, w, bias, **options), f_grad(dy, x, w, bias, **options, wrt=WRT)
     forms = (planes, planes, filters, np.asarray)
-    for result, form, value, size in zip((y, *gradients), forms, exact, terms, strict=True):
+    # A transform's errors follow the whole image, even the pixels and taps that no sum contains.
+    norms = [np.linalg.norm(wide(array).ravel()) for array in arrays]
+    spread = [norms[0] * norms[1], norms[3] * norms[1], norms[3] * norms[0], 0]
+    for result, form, value, size, more in zip(
+        (y, *gradients), forms, exact, terms, spread, strict=True
+    ):
         assert result.dtype == dtype
-        assert_close(result, form(value), form(size))
+        assert_close(result, form(value), form(size) + more * (strategy == "fft"))

@@ -92,7 +92,9 @@ def test_scratch_memory_is_as_promised(cupy):
     optimizer, grad = gk.LARS([param], 0.1), param.copy()
     for call, allowed in [
         (
-            lambda: gk.conv2d_grad(x, x, w, padding=1, workspace_limit=2**20, out=out),
+            lambda: gk.conv2d_grad(
+                x, x, w, padding=1, strategy="im2col", workspace_limit=2**20, out=out
+            ),
             2**20 + 2 * w.nbytes,
         ),
         (lambda: optimizer.step([grad]), param.nbytes / 100),
@@ -112,7 +114,7 @@ def test_running_out_of_memory_writes_nothing(cupy):
         cupy.cuda.using_allocator(pool.malloc),
         pytest.raises(MemoryError, match="workspace_limit"),
     ):
-        gk.conv2d_grad(x, x, w, padding=1, wrt=("bias", "x"), out=out)
+        gk.conv2d_grad(x, x, w, padding=1, strategy="im2col", wrt=("bias", "x"), out=out)
     assert not any(array.any() for array in out)
 
 

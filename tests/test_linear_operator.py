@@ -13,6 +13,7 @@ CASES = [
         {"padding": "same", "mode": "mirror", "stride": 2},
     ),
     (gk.local_share_conv2d, {"x": (2, 7, 6), "w": (2, 3, 2, 3, 3, 1)}, {"padding": 1}),
+    (gk.varying_convolve, {"x": (7, 6), "filters": (2, 2, 3, 3)}, {"mode": "wrap"}),
     (gk.matmul, {"x": (3, 1, 4), "y": (5, 4)}, {"transpose_y": True, "alpha": 0.5}),
     (gk.matmul_with_flatten, {"x": (3, 2, 2), "y": (4, 5)}, {}),
     (gk.rbf_sum, {"weights": (5, 2)}, {"x": np.eye(4, 2), "y": np.eye(5, 2), "kernel": "gaussian"}),

@@ -56,7 +56,7 @@ FAULTS = {
 def test_planted_faults_fail(xp, monkeypatch, message):
     assert verify.check(LONG_SUM, device=device_of(xp)).ok
     plant(monkeypatch, FAULTS[message])
-    report = verify.check(LONG_SUM, device=device_of(xp))
+    report = verify.check(LONG_SUM, strategy="im2col", device=device_of(xp))
     assert not report.ok
     assert message in report.rows[0].detail
 

@@ -58,6 +58,15 @@ struct Layout {
   __device__ Offsets<N> operator()(i64 index) const { return locate(index, axes, rank); }
 };
 
+// The strides of an array (N, G, C, H, W), in elements.
+struct Planes {
+  i64 image, group, channel, row, column;
+
+  __device__ i64 operator()(i64 n, i64 g, i64 c) const {
+    return n * image + g * group + c * channel;
+  }
+};
+
 template <class T>
 __device__ inline T& at_byte(T* base, i64 offset) {
   return *(T*)((const char*)base + offset);

@@ -42,6 +42,14 @@ template <bool FIRST, class A, class B> using select = typename Select<FIRST, A,
 // The type in which arithmetic on T is done.
 template <class T> using Acc = select<is_half<T>, f32, T>;
 
+template <class A> using Real = select<same<A, c64>, f32, select<same<A, c128>, f64, A>>;
+
+template <class A>
+__device__ inline bool is_finite(A value) {
+  if constexpr (is_complex<A>) return isfinite(value.re) && isfinite(value.im);
+  else return isfinite(value);
+}
+
 __device__ inline bf16 round_to_bf16(f32 value) {
 #if __CUDA_ARCH__ >= 800
   return {ptx::f32_to_bf16(value)};

@@ -75,15 +75,6 @@ struct Chunk {
   }
 };
 
-// The strides of an array (N, G, C, H, W), in elements.
-struct Planes {
-  i64 image, group, channel, row, column;
-
-  __device__ i64 operator()(i64 n, i64 g, i64 c) const {
-    return n * image + g * group + c * channel;
-  }
-};
-
 // One row of taps at one position: what a thread of `im2col` or `relayout` works on.
 template <bool CHANNELS_LAST>
 struct Site {

@@ -31,6 +31,9 @@ class Axis:
     dilation: int = 1
     before: int = 0
     tiles: int = 1
+    #: For `varying_convolve`, where each bank sits. Without nodes, banks have solid tiles.
+    nodes: tuple[float, ...] | None = None
+    linear: bool = False
 
     @property
     def slots(self) -> int:
@@ -41,6 +44,23 @@ class Axis:
     def of_outputs(self) -> "Axis":
         """The axis along which the outputs themselves are read, one each."""
         return Axis(self.outputs, self.outputs, tiles=self.tiles)
+
+    @property
+    def extended(self) -> int:
+        """The length of the part of the extended image that the outputs span."""
+        return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+    def blend(self) -> tuple[Array, Array]:
+        """For each output, its lower bank and the share of it that goes to the next bank."""
+        pixels = np.arange(self.outputs)
+        if self.nodes is None:
+            return pixels * self.tiles // max(self.outputs, 1), np.zeros(self.outputs)
+        nodes = np.array(self.nodes)
+        if not self.linear:
+            return np.searchsorted((nodes[:-1] + nodes[1:]) / 2, pixels), np.zeros(self.outputs)
+        lower = np.maximum(np.searchsorted(nodes, pixels, "right") - 1, 0)
+        gaps = np.diff(nodes, append=np.inf)
+        return lower, np.maximum(pixels - nodes[lower], 0) / gaps[lower]
 
     def tile_start(self, tile: Array) -> Array:
         """The first output of a tile, or of an array of tiles."""
@@ -58,6 +78,12 @@ def fold(index: Array, size: int, mode: str) -> Array:
     period = 2 * size if mode == "reflect" else 2 * size - 2
     index = index % period
     return np.where(index < size, index, period - index - (mode == "reflect"))
+
+
+def bank_weights(blend: tuple[Array, Array], pixels: Array, bank: int) -> Array:
+    """The weight of `bank` at each of `pixels`; 0 at -1."""
+    lower, share = blend[0][pixels], blend[1][pixels]
+    return ((lower == bank) * (1 - share) + (lower + 1 == bank) * share) * (pixels >= 0)
 
 
 @dataclass(frozen=True)
@@ -78,6 +104,24 @@ class ConvProblem:
     dtype: DType
     preferences: Preferences
     wrt: tuple[str, ...] = ()
+    #: Whether a bank's weight belongs to the source pixel, rather than to the output.
+    scatter: bool = False
+
+    @property
+    def varying(self) -> bool:
+        """Whether this is a `varying_convolve`."""
+        return self.rows.nodes is not None
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether there is anything to multiply."""
+        sizes = (self.window, self.kernels, *self.positions, self.rows.size, self.columns.size)
+        return 0 not in sizes
+
+    @property
+    def passes(self) -> tuple[str, ...]:
+        """Which of "y", "x" and "w" need products."""
+        return tuple(name for name in self.wrt or ("y",) if name != "bias" and self.has_terms)
 
     @property
     def window(self) -> int:

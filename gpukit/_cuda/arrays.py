@@ -4,8 +4,8 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
@@ -16,6 +16,8 @@ from gpukit._core.types import Array, DType, Shape
 from gpukit._cuda import kernels
 
 _COPY_THREADS, _COPY_ITEMS = 256, 4
+
+Held = TypeVar("Held")
 
 xp = cupy
 ndarray = cupy.ndarray
@@ -32,6 +34,12 @@ def using(device: int) -> contextlib.AbstractContextManager[Any]:
 def synchronize() -> None:
     """Wait for the current stream."""
     cupy.cuda.get_current_stream().synchronize()
+
+
+def per_stream(make: Callable[[], Held]) -> Callable[[], Held]:
+    """Memoise device tables for each stream, as they are filled and freed in stream order."""
+    of_stream = functools.lru_cache(maxsize=8)(lambda stream: make())
+    return lambda: of_stream(cupy.cuda.get_current_stream().ptr)
 
 
 def free_memory() -> int:

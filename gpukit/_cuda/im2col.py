@@ -18,7 +18,7 @@ from gpukit._core import dtypes
 from gpukit._core.boxes import boxes, ceil_div, count_boxes, lengths
 from gpukit._core.conv import ConvProblem
 from gpukit._core.types import Array, Shape
-from gpukit._cuda import arrays, cublas, kernels, reduce
+from gpukit._cuda import arrays, cublas, kernels
 from gpukit._cuda.cublas import Span
 from gpukit._cuda.im2col_chunks import Chunk, padded, schedule
 
@@ -26,7 +26,6 @@ _SOURCE = "conv/im2col.cu"
 _THREADS = 256
 #: A pass with no more chunks than this keeps their descriptions from call to call.
 _KEPT_CHUNKS = 64
-_BIAS_SUMS = (0, 3, 4)
 
 #: A stack of matrices: an array, and the strides of its bank, row and column in elements.
 _Stack: TypeAlias = tuple[Array, Shape]
@@ -38,27 +37,14 @@ class Im2col:
     def __init__(self, problem: ConvProblem, capability: int) -> None:
         self._problem = p = problem
         self._operand = cublas.operand_dtype(p.dtype, capability)
-        passes = [name for name in p.wrt or ("y",) if name != "bias"]
-        self._has_terms = 0 not in (p.window, p.kernels, *p.positions, p.rows.size, p.columns.size)
-        self._schedules = {n: schedule(p, n, self._operand) for n in passes if self._has_terms}
+        self.obstacle = "it does not blend filters" if p.varying else ""
+        self._schedules = {name: schedule(p, name, self._operand) for name in p.passes}
         self._kept: dict[str, list[Chunk]] = {}
         self.workspace_bytes = max((s.workspace_bytes for s in self._schedules.values()), default=0)
-        if "bias" in p.wrt:
-            outputs = (p.images, p.groups, p.kernels, p.rows.outputs, p.columns.outputs)
-            wanted = reduce.scratch_size(outputs, _BIAS_SUMS) * dtypes.accumulator(p.dtype).itemsize
-            limit = p.preferences.workspace_limit
-            granted = wanted if limit is None else min(wanted, limit)
-            self.workspace_bytes = max(self.workspace_bytes, granted)
 
     def forward(self, x: Array, w: Array, bias: Array, y: Array) -> None:
-        """Convolve."""
-        p = self._problem
-        y = p.output_view(y)
-        if not self._has_terms:
-            values = arrays.clear(arrays.empty(y.shape[1:3], p.dtype)) if bias is None else bias
-            arrays.copy(cupy.broadcast_to(values.reshape(*y.shape[1:3], 1, 1), y.shape), y)
-            return
-        x, filters = p.image_view(x), self._packed_filters(w)
+        """Convolve, from and to the views of `ConvProblem`."""
+        p, filters = self._problem, self._packed_filters(w)
         bias = None if bias is None else arrays.contiguous(bias).reshape(p.groups, p.kernels)
         windows, products = self._buffers("y", self._workspace())
         relayout = kernels.load(_SOURCE, "relayout", p.channels_last, p.dtype)
@@ -76,24 +62,12 @@ class Im2col:
                 relayout, sites, y[chunk.planes], products, biases, _planes(y), chunk.of_outputs
             )
 
-    def backward(self, dy: Array, x: Array, w: Array, bias: None, *gradients: Array) -> None:
-        """Compute the gradients that the problem asks for."""
-        p = self._problem
-        workspace, dy = self._workspace(), p.output_view(dy)
-        filters = self._packed_filters(w) if "x" in self._schedules else None
-        for name, gradient in zip(p.wrt, gradients, strict=True):
-            if name == "bias":
-                wide = dtypes.accumulator(p.dtype)
-                scratch = workspace[: workspace.size - workspace.size % wide.itemsize].view(wide)
-                reduce.sum_axes(dy, _BIAS_SUMS, gradient, scratch)
-            elif not self._has_terms:
-                arrays.clear(gradient)
-            elif name == "x":
-                self._input_gradient(dy, filters, gradient, workspace)
-            else:
-                self._weight_gradient(dy, p.image_view(x), gradient, workspace)
+    def prepare(self, w: Array) -> tuple[Array, Array]:
+        """Claim the memory for the gradients: the filters as they take them, and the workspace."""
+        return None if w is None else self._packed_filters(w), self._workspace()
 
-    def _input_gradient(self, dy: Array, filters: Array, gradient: Array, workspace: Array) -> None:
+    def input_gradient(self, dy: Array, filters: Array, gradient: Array, workspace: Array) -> None:
+        """The adjoint in the images."""
         p = self._problem
         windows, outputs, sums = self._buffers("x", workspace)
         extents, box, _ = self._schedules["x"]
@@ -119,7 +93,8 @@ class Im2col:
             if staged and chunk.ends_image:
                 arrays.copy(target, planes)
 
-    def _weight_gradient(self, dy: Array, x: Array, gradient: Array, workspace: Array) -> None:
+    def weight_gradient(self, dy: Array, x: Array, gradient: Array, workspace: Array) -> None:
+        """The adjoint in the filters."""
         p = self._problem
         windows, outputs, sums = self._buffers("w", workspace)
         dw = self._in_tap_order(p.filter_view(gradient))
@@ -177,7 +152,7 @@ class Im2col:
         return filters.transpose(0, 1, 2, 4, 5, 3, 6) if self._problem.channels_last else filters
 
     def _packed_filters(self, w: Array) -> Array:
-        return arrays.contiguous(self._in_tap_order(self._problem.filter_view(w)), self._operand)
+        return arrays.contiguous(self._in_tap_order(w), self._operand)
 
     def _workspace(self) -> Array:
         return arrays.empty((self.workspace_bytes,), np.uint8)

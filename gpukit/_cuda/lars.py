@@ -5,15 +5,14 @@ Tensors that differ in dtypes take a further launch of the first and last kernel
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-import cupy
 import numpy as np
 
 from gpukit._core import dtypes, memory
 from gpukit._core.boxes import ceil_div
-from gpukit._core.lars import LarsProblem, Settings, Tensor
+from gpukit._core.lars import LarsProblem, Settings
 from gpukit._core.types import Array
 from gpukit._cuda import arrays, kernels
 
@@ -33,20 +32,8 @@ class _Group(NamedTuple):
 
 def lars(problem: LarsProblem) -> Callable[..., Array]:
     """The runner, `(tensors, grads, addresses of the grads, settings) -> applied`."""
-    by_stream: dict[int, _Step] = {}
-
-    def run(
-        tensors: Sequence[Tensor], grads: Any, addresses: np.ndarray, settings: Settings
-    ) -> Array:
-        # Tables are filled and freed in stream order, so each stream needs its own.
-        stream = cupy.cuda.get_current_stream().ptr
-        if stream not in by_stream:
-            if len(by_stream) >= 8:
-                by_stream.clear()
-            by_stream[stream] = _Step(problem)
-        return by_stream[stream](addresses, settings)
-
-    return run
+    step = arrays.per_stream(lambda: _Step(problem))
+    return lambda tensors, grads, addresses, settings: step()(addresses, settings)
 
 
 class _Step:

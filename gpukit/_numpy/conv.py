@@ -3,14 +3,18 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from gpukit._core import dtypes, progress, strategy
+from gpukit._core import dtypes, fft, progress
 from gpukit._core.boxes import boxes, count_boxes, largest_box
 from gpukit._core.conv import STRATEGIES, Axis, ConvProblem
+from gpukit._core.patches import Patches
 from gpukit._core.strategy import Strategy
 from gpukit._core.types import Array, Box, Shape
+from gpukit._numpy import arrays
+from gpukit._numpy import planes as single_planes
 from gpukit._numpy.windows import Reads, gather, place, scatter_add
 
 #: The bytes in a block's matrices, unless one output position needs more.
@@ -19,24 +23,60 @@ _BLOCK_BYTES = 4 * 2**20
 
 def strategies(problem: ConvProblem) -> list[Strategy]:
     """Every name but "fft" runs the same code here."""
-    return [strategy.unimplemented(n) if n == "fft" else Strategy(n) for n in STRATEGIES]
+    return [Strategy(name) for name in STRATEGIES]
 
 
 def conv2d(problem: ConvProblem) -> Callable[..., None]:
     """The runner, `(x, w, bias, y)`."""
-    strategy.choose(problem.preferences.strategy, strategies(problem))
-    return functools.partial(_forward, problem)
+    p, patches = problem, _patches(problem)
+    forward = patches.forward if patches else functools.partial(_forward, p)
+
+    @np.errstate(all="ignore")
+    def run(x: Array, w: Array, bias: Array, y: Array) -> None:
+        forward(p.image_view(x), p.filter_view(w), bias, p.output_view(y))
+
+    return run
 
 
 def conv2d_grad(problem: ConvProblem) -> Callable[..., None]:
     """The runner, `(dout, x, w, bias, *gradients)`."""
-    strategy.choose(problem.preferences.strategy, strategies(problem))
-    return functools.partial(_backward, problem)
+    p, patches = problem, _patches(problem)
+    for_x = patches.input_gradient if patches else functools.partial(_input_gradient, p)
+    for_w = patches.weight_gradient if patches else functools.partial(_weight_gradient, p)
+
+    @np.errstate(all="ignore")
+    def run(dy: Array, x: Array, w: Array, bias: None, *gradients: Array) -> None:
+        dy = p.output_view(dy)
+        for name, gradient in progress.tracked(zip(p.wrt, gradients, strict=True), len(gradients)):
+            if name == "bias":
+                widest = np.complex128 if p.dtype in dtypes.COMPLEXES else np.float64
+                gradient[...] = dy.sum((0, 3, 4), widest).ravel()
+            elif not p.has_terms:
+                gradient[...] = 0
+            elif name == "x":
+                for_x(dy, p.filter_view(w), p.image_view(gradient))
+            else:
+                for_w(dy, p.image_view(x), p.filter_view(gradient))
+
+    return run
 
 
-@np.errstate(all="ignore")
+def _patches(p: ConvProblem) -> Patches | None:
+    """The passes by patches, for transforms and for single planes. The rest gather windows."""
+    if p.has_terms and p.preferences.strategy == "fft":
+        import scipy.fft
+
+        unlimited = replace(p, preferences=replace(p.preferences, workspace_limit=None))
+        return Patches(p, arrays, fft.Fourier(p, np, scipy.fft), fft.plan(unlimited)[0])
+    return (
+        Patches(p, arrays, single_planes.Planes(), single_planes.plan(p))
+        if p.has_terms and single_planes.suits(p)
+        else None
+    )
+
+
 def _forward(p: ConvProblem, x: Array, w: Array, bias: Array, y: Array) -> None:
-    x, w, y, wide = p.image_view(x), p.filter_view(w), p.output_view(y), dtypes.accumulator(p.dtype)
+    wide = dtypes.accumulator(p.dtype)
     block = _block(p, (*p.banks, *p.positions))
     for banks in _tracked(p.banks, block[:3]):
         filters = _matrices(p, w[banks]).swapaxes(-1, -2)
@@ -46,21 +86,6 @@ def _forward(p: ConvProblem, x: Array, w: Array, bias: Array, y: Array) -> None:
             if bias is not None:
                 product += bias.reshape(p.groups, 1, 1, p.kernels, 1)[banks[0]].astype(wide)
             place(product, y[planes], *_output_reads(p, within))
-
-
-@np.errstate(all="ignore")
-def _backward(p: ConvProblem, dy: Array, x: Array, w: Array, bias: None, *gradients: Array) -> None:
-    dy = p.output_view(dy)
-    for name, gradient in progress.tracked(zip(p.wrt, gradients, strict=True), len(gradients)):
-        if not (dy.size and gradient.size):
-            gradient[...] = 0
-        elif name == "x":
-            _input_gradient(p, dy, p.filter_view(w), p.image_view(gradient))
-        elif name == "w":
-            _weight_gradient(p, dy, p.image_view(x), p.filter_view(gradient))
-        else:
-            widest = np.complex128 if p.dtype in dtypes.COMPLEXES else np.float64
-            gradient[...] = dy.sum((0, 3, 4), widest).ravel()
 
 
 def _input_gradient(p: ConvProblem, dy: Array, w: Array, dx: Array) -> None:

@@ -9,13 +9,14 @@ import numpy as np
 
 from gpukit._core import checks, dtypes
 from gpukit._core.types import HOST, Array, DType
-from gpukit._ops import conv, local_share, matmul, matmul_with_flatten, operands, rbf_pairs
+from gpukit._ops import conv, local_share, matmul, matmul_with_flatten, operands, rbf_pairs, varying
 from gpukit._ops.dispatch import Inspect
 
 #: Each function's gradient, and the arguments in which it is linear.
 _LINEAR: dict[Any, tuple[Callable[..., Any], tuple[str, ...]]] = {
     conv.conv2d: (conv.conv2d_grad, ("x", "w")),
     local_share.local_share_conv2d: (local_share.local_share_conv2d_grad, ("x", "w")),
+    varying.varying_convolve: (varying.varying_convolve_grad, ("x", "filters")),
     matmul.matmul: (matmul.matmul_grad, ("x", "y")),
     matmul_with_flatten.matmul_with_flatten: (
         matmul_with_flatten.matmul_with_flatten_grad,

@@ -59,7 +59,7 @@ def check(
             for name in names:
                 assert reference is not None
                 error, detail = _attempt(name, problem, seeds, device, reference)
-                label = name if on_gpu else "numpy"
+                label = name if on_gpu or name == "fft" else "numpy"
                 rows.append(
                     Row(
                         problem.family,
@@ -78,12 +78,15 @@ def check(
 
 def _strategies(problem: Problem, wanted: str | None, device: str) -> list[str]:
     family = FAMILIES[problem.family]
-    if wanted == "auto" or (wanted is None and device == "cpu"):
+    if wanted == "auto":
         return ["auto"]
     zero = asarray(np.zeros((), problem.dtype), device)
     xp = operands.backend("arrays", device == "cuda").xp
     inputs = {k: xp.broadcast_to(zero, shape) for k, shape in family.shapes(problem.spec).items()}
-    return [name for name in family.strategies(problem.spec, inputs) if wanted in (None, name)]
+    names = [name for name in family.strategies(problem.spec, inputs) if wanted in (None, name)]
+    return (
+        names if device == "cuda" else [*names[:1], *{"fft"} & set(names[1:])]
+    )  # the rest are one path
 
 
 def _attempt(
@@ -95,7 +98,7 @@ def _attempt(
         again = _results.kernel_result(strategy, problem, seeds[:1], device=device)
     except Exception as error:
         return np.inf, f"{type(error).__name__}: {error}"
-    ratio, where = _results.compare(result, reference)
+    ratio, where = _results.compare(result, reference, strategy)
     if ratio > 1:
         return ratio, where
     for name, rerun in again.items():

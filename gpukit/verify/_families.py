@@ -13,6 +13,7 @@ from gpukit._ops.conv import conv2d, conv2d_grad
 from gpukit._ops.lars import LARS, lars_momentum
 from gpukit._ops.local_share import local_share_conv2d, local_share_conv2d_grad
 from gpukit._ops.matmul import matmul, matmul_grad
+from gpukit._ops.varying import varying_convolve, varying_convolve_grad
 from gpukit.verify._family import Arrays, Cost, Family, Spec
 from gpukit.verify._radial import InverseMultiquadric, RbfSum
 
@@ -46,6 +47,21 @@ class LocalShare(Family):
     def products(self, spec: Spec) -> int:
         shapes = self.shapes(spec)
         return math.prod(shapes["dout"]) * math.prod(shapes["w"][3:6])
+
+
+class Varying(Family):
+    """`x` is a shape, with `r` x `r` filters on a `grid`; the rest are options."""
+
+    f, f_grad = staticmethod(varying_convolve), staticmethod(varying_convolve_grad)
+
+    def operands(self, spec: Spec) -> tuple[dict[str, Shape], dict[str, Any]]:
+        options = dict(spec)
+        x, grid, r = (options.pop(key) for key in ("x", "grid", "r"))
+        return {"x": tuple(x), "filters": (*grid, r, r)}, options
+
+    def products(self, spec: Spec) -> int:
+        # Blending the filter along the rows first would leave two sums for each pixel.
+        return math.prod(spec["x"]) * spec["r"] ** 2 * (1 if spec.get("blend") == "nearest" else 2)
 
 
 def in_layout(shape: Shape, spec: Spec) -> Shape:
@@ -147,6 +163,7 @@ FAMILIES: dict[str, Family] = {
     "rbf_sum": RbfSum(),
     "conv2d": Conv2d(),
     "local_share": LocalShare(),
+    "varying_convolve": Varying(),
     "matmul_grad": Matmul(),
     "lars": Lars(),
 }

@@ -21,7 +21,7 @@ class Problem:
 
     Attributes
     ----------
-    family : {"rbf", "rbf_sum", "conv2d", "local_share", "matmul_grad", "lars"}
+    family : {"rbf", "rbf_sum", "conv2d", "local_share", "varying_convolve", "matmul_grad", "lars"}
         The operator.
     name : str
         A label for reports.

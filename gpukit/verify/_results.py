@@ -120,7 +120,9 @@ def exact_and_bound(
     return exact, error_bound(exact, terms, stored, spec.get("precision") == "tf32")
 
 
-def compare(result: Mapping[str, np.ndarray], reference: Reference) -> tuple[float, str]:
+def compare(
+    result: Mapping[str, np.ndarray], reference: Reference, strategy: str = "auto"
+) -> tuple[float, str]:
     """Find the element of `result` that is furthest outside its bound, or closest to it.
 
     Parameters
@@ -129,6 +131,9 @@ def compare(result: Mapping[str, np.ndarray], reference: Reference) -> tuple[flo
         From `kernel_result`.
     reference : Reference
         From `reference_result`, for the same problem and seeds.
+    strategy : str
+        That which gave `result`. "fft" spreads its errors over the image, so each of its elements
+        may err by the largest bound of any.
 
     Returns
     -------
@@ -149,7 +154,10 @@ def compare(result: Mapping[str, np.ndarray], reference: Reference) -> tuple[flo
     for name, exact in reference.items():
         if name not in result or result[name].shape != exact.shape:
             return np.inf, f"{name} is missing or does not have shape {exact.shape}"
-        ratios = error_ratios(result[name], exact, reference.bounds[name])
+        bounds = reference.bounds[name]
+        ratios = error_ratios(
+            result[name], exact, bounds.max(initial=0) if strategy == "fft" else bounds
+        )
         if ratios.size and ratios.max() > worst:
             index = tuple(map(int, np.unravel_index(ratios.argmax(), ratios.shape)))
             worst = float(ratios[index])

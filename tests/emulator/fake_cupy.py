@@ -51,6 +51,7 @@ class Device:
         state.device = self._previous
 
 
+fft = SimpleNamespace(**{n: lift(getattr(np.fft, n)) for n in ("fft2", "ifft2", "rfft2", "irfft2")})
 cuda = SimpleNamespace(
     Device=Device,
     get_current_stream=lambda: SimpleNamespace(ptr=0, synchronize=lambda: None),

@@ -69,6 +69,16 @@ int launch(void (*kernel)(P...), const unsigned* grid, const unsigned* block, lo
 }  // namespace emulator
 
 void __syncthreads();
+inline bool __syncthreads_and(bool vote) {
+  static bool all;
+  __syncthreads();
+  all = true;
+  __syncthreads();
+  all &= vote;
+  __syncthreads();
+  return all;
+}
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline void __syncwarp() { emulator::exchange(0); }
 template <class T> inline T __shfl_sync(unsigned, T v, int lane) { return emulator::from_lane(v, lane); }
 template <class T> inline T __shfl_xor_sync(unsigned, T v, int mask) { return emulator::from_lane(v, threadIdx.x ^ mask); }
