@@ -1,0 +1,1 @@
+"""gpukit against its fastest peers, in one run on one GPU. See docs/performance.md."""
