@@ -32,3 +32,10 @@ def test_terrain(tmp_path):
     ours, scipys = map(float, re.findall(r"error ([\d.]+) m", output))
     assert ours <= 1.02 * scipys
     assert ours < (4 if gk.gpu_available() else 25)
+
+
+def test_deblur(tmp_path):
+    output = run_example("deblur", tmp_path)
+    blurred, one_psf, grid = map(float, re.findall(r"PSNR ([\d.]+) dB", output))
+    assert blurred < one_psf < grid - 1
+    assert float(re.search(r"within ([\d.]+)%", output)[1]) < 10
