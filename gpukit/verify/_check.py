@@ -1,6 +1,8 @@
 """Every strategy on every problem, against the reference."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from gpukit.verify import _results
 from gpukit.verify._families import FAMILIES
 from gpukit.verify._problems import Problem, problems
 from gpukit.verify._report import Report, Row
+
+_MOST_THREADS = 8
 
 
 def check(
@@ -50,30 +54,34 @@ def check(
         chosen = problems(family)
     else:
         chosen = [family] if isinstance(family, Problem) else list(family)
-    on_gpu, seeds, rows = wants_gpu(device), _results.seed_list(seeds), []
-    device = "cuda" if on_gpu else "cpu"
+    on_gpu, seeds = wants_gpu(device), _results.seed_list(seeds)
+    arrays = operands.backend("arrays", on_gpu)
+    number = arrays.current_device()
+
+    def rows_of(problem: Problem) -> list[Row]:
+        with arrays.using(number):
+            return list(_rows(problem, strategy, seeds, "cuda" if on_gpu else "cpu"))
+
     with reporting(progress, "checking"):
-        for problem in tracked(chosen, len(chosen)):
-            names = _strategies(problem, strategy, device)
-            reference = _results.reference_result(problem, seeds, progress=False) if names else None
-            for name in names:
-                assert reference is not None
-                error, detail = _attempt(name, problem, seeds, device, reference)
-                label = name if on_gpu or name == "fft" else "numpy"
-                rows.append(
-                    Row(
-                        problem.family,
-                        problem.name,
-                        problem.dtype,
-                        label,
-                        not detail,
-                        error,
-                        detail,
-                    )
-                )
+        # A first check of a GPU is nearly all compiling, which threads can share.
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+        try:
+            each = (pool.map if on_gpu else map)(rows_of, chosen)
+            rows = [row for found in tracked(each, len(chosen)) for row in found]
+        finally:
+            pool.shutdown(cancel_futures=True)
     if strategy is not None and not rows:
         raise ValueError(f"strategy={strategy!r} can run none of these problems; see gk.strategies")
     return Report(rows, operands.backend("probe", True).describe()["name"] if on_gpu else None)
+
+
+def _rows(problem: Problem, wanted: str | None, seeds: list[int], device: str) -> Iterator[Row]:
+    reference = None
+    for name in _strategies(problem, wanted, device):
+        reference = reference or _results.reference_result(problem, seeds, progress=False)
+        error, detail = _attempt(name, problem, seeds, device, reference)
+        label = name if device == "cuda" or name == "fft" else "numpy"
+        yield Row(problem.family, problem.name, problem.dtype, label, not detail, error, detail)
 
 
 def _strategies(problem: Problem, wanted: str | None, device: str) -> list[str]:

@@ -69,7 +69,7 @@ class Problem:
 
 
 def problems(family: str | None = None, suite: str = "check") -> list[Problem]:
-    """List the built-in problems, each in every dtype that its operator takes.
+    """List the built-in problems, with an entry for each dtype in which one runs.
 
     Parameters
     ----------
@@ -90,10 +90,11 @@ def problems(family: str | None = None, suite: str = "check") -> list[Problem]:
     names = FAMILIES if family is None else [checks.choice("family", family, tuple(FAMILIES))]
     table = _table(checks.choice("suite", suite, SUITES))
     return [
-        Problem(name, label, dict(spec), dtype.name)
+        Problem(name, label, {key: spec[key] for key in spec if key != "dtypes"}, dtype.name)
         for name in names
         for label, spec in table[name].items()
         for dtype in FAMILIES[name].dtypes
+        if dtype.name in spec.get("dtypes", [dtype.name])
     ]
 
 

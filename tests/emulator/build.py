@@ -46,7 +46,7 @@ def _build(text, flags):
     path = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.so"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
+        partial = path.with_suffix(f".{os.urandom(8).hex()}")
         environment = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD"}
         command = ["g++", *flags, "-x", "c++", "-", "-o", partial]
         done = subprocess.run(command, input=text, text=True, capture_output=True, env=environment)
