@@ -47,6 +47,15 @@ def _contract(a: Array, b: Array, c: Array, alpha: complex) -> None:
         c[...] = 0
         return
     wide = dtypes.accumulator(a.dtype)
+    if (
+        a.shape[1:2] == b.shape[:1] == c.shape[2:] == (1,)
+        and c.dtype == a.dtype == wide
+        and alpha == 1
+    ):
+        matrices = a[:, 0], b[0].T
+        if all(m.flags.forc and m.flags.aligned for m in matrices):  # BLAS can take it as it is
+            np.matmul(*matrices, out=c[..., 0])
+            return
     a, b = without_copies(a, b, c.shape, lambda f, axes: f.sum(axes, wide, keepdims=True))
     shape = computed_shape(a.shape, b.shape, c.shape)
     extents = tuple(map(max, a.shape, b.shape))
