@@ -9,7 +9,6 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __noinline__
-#define __constant__ const
 #define __shared__ static
 
 struct alignas(8) uint2 { unsigned x, y; };
