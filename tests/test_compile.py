@@ -10,7 +10,7 @@ import pytest
 import gpukit as gk
 from gpukit._core import dtypes
 from gpukit._core.rbf import KERNELS
-from gpukit._cuda import compiler
+from gpukit._cuda import compiler, gemm_shapes, small_shapes
 from gpukit._cuda.direct_shapes import shape_of
 from gpukit._cuda.rbf_shapes import narrow_shape
 from gpukit._ops.dispatch import Inspect
@@ -27,6 +27,8 @@ WIDENED = [*(f"{t}, {t}" for t in FLOATING), "f32, f16", "f32, bf16"]
 LARS = [
     f"{p}, {g}, {m}" for p in REALS for g in REALS for m in LAYOUTS if (p, m) != ("f64", "true")
 ]
+VECTORS = ["f16, f32, f32, 8", "bf16, bf16, bf16, 1", "f32, f32, f32, 4", "f64, f64, f64, 2"]
+VECTORS += ["c64, c64, c64, 2", "c128, c128, c128, 1"]
 RADIAL = [name.title().replace("_", "") for name in KERNELS]
 
 
@@ -53,6 +55,36 @@ def directs(passes):
                 f"{t}, {t}, {shape.columns.width}, {shape.chunk}, {shape.run}, {shape.rows.weigh}"
             ] = None
     return variants
+
+
+def gemms(view, capability):
+    """Every tile in every format, taking turns at the ways to read and to store."""
+    card = gemm_shapes.Card(capability, 100, 227 * 2**10)
+    formats = [gemm_shapes.Format(dtype, False) for dtype in dtypes.FLOATING[:4]]
+    ways = itertools.cycle(
+        itertools.product(*[("BY_ROW", "BY_TERM")] * 2, ((1, 0), (0, 1), (0, 0), (1, 1), (0, 0)))
+    )
+    runs = itertools.cycle((8, 1, 2))
+    for form in (gemm_shapes.Format(dtypes.FLOAT32, True), *formats):
+        products = gemm_shapes.Products(1, (999, 999), 999, None)
+        for tiling in gemm_shapes.tilings(products, form, card, 1)[::2]:
+            *directions, wide = next(ways)
+            reads = [
+                gemm_shapes.Access(along, 16 // form.dtype.itemsize if yes else 1, fenced)
+                for along, yes, fenced in zip(
+                    directions, wide, (view == "Patches", False), strict=True
+                )
+            ]
+            kernel = gemm_shapes.kernel(tiling, form, form.dtype, reads, next(runs), card)
+            yield ", ".join((view, *kernel.arguments))
+
+
+def smalls():
+    sides = ((4, 4, 4, False), (24, 24, 24, False), (31, 7, 18, False), (4, 32, 13, True))
+    for (i, dtype), (*mnk, one_y) in itertools.product(enumerate(dtypes.FLOATING), sides):
+        stored = (small_shapes.Stored(dtype, i % 2 == 1),) * 5
+        shape = small_shapes.shape_of(*mnk, stored, one_y, i % 3 > 0)
+        yield ", ".join(map(compiler.spelling, shape.arguments))
 
 
 def maps(formula, dense):
@@ -110,17 +142,33 @@ VARIANTS = {
     ("conv/im2col.cu", "im2col"): [f"{last}, {pair}" for last in LAYOUTS for pair in WIDENED],
     ("conv/im2col.cu", "relayout"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
     ("conv/im2col.cu", "col2im"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
+    ("conv/repack.cu", "repack"): ["u16", "u32", "u64"],
+    ("gemm/patches.cu", "gemm"): list(gemms("Patches", 90)),
+    ("gemm/strided.cu", "gemm"): list(gemms("Strided", 90))[::7],
+    ("matmul/small.cu", "small"): list(smalls()),
+    ("matmul/vector.cu", "sum_down"): VECTORS,
+    ("matmul/vector.cu", "sum_along"): VECTORS,
     ("optim/lars.cu", "lars_squares"): LARS,
     ("optim/lars.cu", "lars_rates"): ["256"],
     ("optim/lars.cu", "lars_update"): LARS,
 }
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "sm_75", "sm_80", "sm_120"])
-@pytest.mark.parametrize(("source", "kernel"), VARIANTS)
+@pytest.mark.parametrize(
+    ("source", "kernel", "target"),
+    [
+        (source, kernel, target)
+        for source, kernel in VARIANTS
+        for target in ("sm_90a", "sm_75", "sm_80", "sm_120")
+        if (kernel, target) != ("gemm", "sm_75")
+    ],
+)
 def test_kernels_compile_cleanly(source, kernel, target):
     variants = VARIANTS[source, kernel]
-    if target != "sm_90a":  # bfloat16 has the most code that depends on the target
+    if kernel == "gemm" and target != "sm_90a":  # one for each format, from Ampere on
+        portable = {v.split(", ")[1]: v for v in gemms(variants[0].split(",")[0], 80)}
+        variants = portable.values()
+    elif target != "sm_90a":  # bfloat16 has the most code that depends on the target
         variants = [next((v for v in variants if "bf16" in v), variants[0])]
     text = compiler.source_text(source)
     for variant in variants:
@@ -129,6 +177,9 @@ def test_kernels_compile_cleanly(source, kernel, target):
         assert "warning" not in log, log
         if target == "sm_90a":  # the registers are budgeted for Hopper
             assert not re.search(r"[1-9]\d* bytes spill", log), (variant, log)
+            assert "Performance Loss" not in log, (variant, log)
+            # The two roles trade registers, and would wait forever for any that the block lacked.
+            assert kernel != "gemm" or "Used 128 registers" in log, (variant, log)
 
 
 def test_no_kernel_is_left_out():

@@ -12,13 +12,22 @@ import gpukit as gk
 from gpukit._core.conv import MODES
 
 
-@pytest.fixture(params=["im2col", "direct"])
+@pytest.fixture(params=["im2col", "direct", "implicit_gemm"])
 def each(request):
     """The convolutions and their gradients, with one of the exact strategies."""
     names = ("conv2d", "conv2d_grad", "local_share_conv2d", "local_share_conv2d_grad")
     return SimpleNamespace(
         **{n: functools.partial(getattr(gk, n), strategy=request.param) for n in names}
     )
+
+
+takes_complex = pytest.mark.parametrize("each", ["im2col", "direct"], indirect=True)
+#: The emulator would take minutes over so many tiles of the GEMM core.
+many_products = pytest.mark.parametrize(
+    "each",
+    ["im2col", "direct", pytest.param("implicit_gemm", marks=pytest.mark.gpu)],
+    indirect=True,
+)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -30,6 +39,7 @@ def test_modes_are_those_of_ndimage_at_any_depth(xp, each, rng, mode, image):
     assert_close(result, scipy.ndimage.correlate(x, w, mode=mode), terms)
 
 
+@takes_complex
 @pytest.mark.parametrize("padding", ["valid", "full"])
 def test_flip_gives_true_convolution(xp, each, rng, padding):
     x, w = random(rng, (8, 7), "complex128"), random(rng, (3, 4), "complex128")
@@ -87,12 +97,16 @@ def test_small_cases_that_break_other_libraries(xp, each):
     assert result.dtype == np.float64
     assert_equal(result, [[1800]])
     assert_close(each.conv2d(xp.ones((3, 3)), xp.full((3, 3), 1e-17)), [[9e-17]])
-    one, i = xp.ones((1, 1), "complex64"), xp.full((1, 1), 1j, "complex64")
-    assert_equal(each.conv2d_grad(one, one, i, wrt="x"), [[-1j]])
     dx = each.conv2d_grad(
         xp.ones((1, 1, 2, 2)), xp.ones((1, 1, 6, 6)), xp.ones((1, 1, 3, 3)), stride=2, wrt="x"
     )
     assert_equal(dx[0, 0], np.outer([1, 1, 2, 1, 1, 0], [1, 1, 2, 1, 1, 0]))
+
+
+@takes_complex
+def test_the_other_operand_is_conjugated(xp, each):
+    one, i = xp.ones((1, 1), "complex64"), xp.full((1, 1), 1j, "complex64")
+    assert_equal(each.conv2d_grad(one, one, i, wrt="x"), [[-1j]])
 
 
 def test_float32_is_not_rounded_to_tf32(xp, each):
@@ -160,6 +174,7 @@ def test_tiles_cut_the_output_and_one_tile_is_conv2d(xp, each, rng):
     assert_equal(each.local_share_conv2d(x, w.transpose(1, 2, 3, 0)[None, None]), each.conv2d(x, w))
 
 
+@many_products
 @pytest.mark.parametrize("shape", [(65536, 1, 3, 3), (1, 65536, 1, 1)])
 def test_more_images_or_groups_than_a_grid_axis_holds(xp, each, shape):
     x = (xp.arange(np.prod(shape)) % 11).astype("float32").reshape(shape)
@@ -170,6 +185,7 @@ def test_more_images_or_groups_than_a_grid_axis_holds(xp, each, shape):
     assert_equal(dw.ravel(), x.sum((0, 2, 3)))
 
 
+@many_products
 def test_256_by_256_tiles(xp, each, rng):
     x, w = on(xp, *rng.integers(-9, 9, (2, 1, 256, 256)).astype("float32"))
     assert_equal(each.local_share_conv2d(x, w.reshape(256, 256, 1, 1, 1, 1)), x * w)

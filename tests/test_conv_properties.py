@@ -19,7 +19,7 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
-@pytest.mark.parametrize("strategy", ["im2col", "direct", "fft"])
+@pytest.mark.parametrize("strategy", ["im2col", "direct", "implicit_gemm", "fft"])
 @settings(max_examples=60)
 @given(
     sizes=st.tuples(*[st.integers(1, 3)] * 4),
@@ -42,6 +42,7 @@ def pairs(low, high):
 def test_every_pass(xp, strategy, sizes, image, taps, tiles, geometry, layout, dtype, room):
     rng, (n, g, c, k) = np.random.default_rng(1), sizes
     x_shape, w_shape = (n, g * c, *image), (g, *(tiles or (1, 1)), c, *taps, k)
+    assume(strategy != "implicit_gemm" or "complex" not in dtype)
     spacing = [geometry[key] for key in ("stride", "padding", "dilation")]
     outputs = conv_oracle.output_size(x_shape, w_shape, *spacing)
     assume(all(o >= t for o, t in zip(outputs, w_shape[1:3], strict=True)))

@@ -138,6 +138,27 @@ class ConvProblem:
         """The grid of output positions that share a bank, `(N, row slots, column slots)`."""
         return self.images, self.rows.slots, self.columns.slots
 
+    @property
+    def extends(self) -> bool:
+        """Whether any window reaches into a margin that an edge mode fills."""
+        padded = any(a.before or a.extended > a.size for a in (self.rows, self.columns))
+        return padded and self.mode != "constant"
+
+    @property
+    def image_shape(self) -> Shape:
+        """Of `image_view`."""
+        return self.images, self.groups, self.channels, self.rows.size, self.columns.size
+
+    @property
+    def output_shape(self) -> Shape:
+        """Of `output_view`."""
+        return self.images, self.groups, self.kernels, self.rows.outputs, self.columns.outputs
+
+    @property
+    def filter_shape(self) -> Shape:
+        """Of `filter_view`."""
+        return *self.banks, self.channels, self.rows.taps, self.columns.taps, self.kernels
+
     def image_view(self, x: Array) -> Array:
         """The caller's images, or their gradient, as `(N, G, C, H, W)`."""
         return self._planes(x, self.channels, self.rows.size, self.columns.size)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from gpukit._core.strategy import Preferences
 from gpukit._core.types import Array, DType, Shape
 
-STRATEGIES = ("cublas",)
+STRATEGIES = ("cublas", "gemm", "small", "skinny")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,27 @@ class MatmulProblem:
     def batch(self) -> Shape:
         """The batch shape of the product."""
         return tuple(j if i == 1 else i for i, j in zip(self.x_batch, self.y_batch, strict=True))
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether there is anything to multiply."""
+        return 0 not in (*self.batch, self.m, self.n, self.k)
+
+    @property
+    def x_shape(self) -> Shape:
+        """The caller's `x` as a stack of matrices."""
+        return *self.x_batch, *(self.m, self.k)[:: -1 if self.transpose_x else 1]
+
+    @property
+    def y_shape(self) -> Shape:
+        """The caller's `y` as a stack of matrices."""
+        return *self.y_batch, *(self.k, self.n)[:: -1 if self.transpose_y else 1]
+
+    def contraction_shapes(self, name: str) -> tuple[Shape, Shape, Shape]:
+        """Of the two factors and the result that give "out", or the gradient for "x" or "y"."""
+        x, y = (*self.x_batch, self.m, 1, self.k), (*self.y_batch, 1, self.n, self.k)
+        out = (*self.batch, self.m, self.n, 1)
+        return {"out": (x, y, out), "x": (out, y, x), "y": (out, x, y)}[name]
 
     def x_view(self, x: Array) -> Array:
         """The caller's `x`, or its gradient, as `(batch..., m, 1, k)`."""

@@ -98,6 +98,11 @@ def c_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def element_strides(array: Array) -> Shape:
+    """The strides of an aligned array, in elements."""
+    return tuple(stride // array.itemsize for stride in array.strides)
+
+
 def merge_axes(shape: Shape, *strides: Shape) -> list[Shape]:
     """The fewest axes that walk several arrays of one shape in step.
 

@@ -10,6 +10,9 @@ from gpukit._core.memory import format_bytes
 #: What `workspace_limit=None` allows, unless a strategy's smallest step needs more.
 DEFAULT_WORKSPACE = 256 * 2**20
 
+#: "auto" passes these over: "fft" for its errors, and the others as they have not run on a GPU.
+_BY_NAME_ONLY = ("fft", "implicit_gemm", "gemm", "small", "skinny")
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -51,11 +54,6 @@ def preferences(precision: Any, strategy: Any, limit: Any, names: Sequence[str])
     )
 
 
-def unimplemented(name: str) -> Strategy:
-    """A strategy whose name is reserved."""
-    return Strategy(name, False, "this release of gpukit does not have it")
-
-
 def needing(name: str, workspace: int, limit: int | None) -> Strategy:
     """A strategy that can run if `workspace` is within `limit`."""
     if limit is None or workspace <= limit:
@@ -67,9 +65,14 @@ def needing(name: str, workspace: int, limit: int | None) -> Strategy:
     return Strategy(name, False, reason, workspace)
 
 
+def is_eligible(name: str, wanted: str) -> bool:
+    """Whether the argument `strategy=wanted` allows the strategy `name`."""
+    return name == wanted or (wanted == "auto" and name not in _BY_NAME_ONLY)
+
+
 def choose(wanted: str, candidates: Sequence[Strategy]) -> Strategy:
-    """The strategy named `wanted` or, for "auto", the first that is available and no FFT."""
-    eligible = [s for s in candidates if s.name == wanted or (wanted == "auto" and s.name != "fft")]
+    """The first of the eligible candidates that is available."""
+    eligible = [s for s in candidates if is_eligible(s.name, wanted)]
     for strategy in eligible:
         if strategy.available:
             return strategy

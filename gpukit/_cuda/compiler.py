@@ -16,6 +16,10 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gpukit._core import dtypes
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 #: Inside the package in a wheel, and beside it in a checkout.
 SOURCES = next(
@@ -57,6 +61,20 @@ def source_text(name: str) -> str:
         return lines
 
     return "\n".join(expand(name)) + "\n"
+
+
+def spelling(parameter: Any) -> str:
+    """A dtype, bool, number or name as a template argument."""
+    if not isinstance(parameter, np.dtype):
+        return str(parameter).lower() if isinstance(parameter, bool) else str(parameter)
+    if parameter == dtypes.BFLOAT16:
+        return "bf16"
+    return "bool" if parameter.kind == "b" else f"{parameter.kind}{8 * parameter.itemsize}"
+
+
+def template(name: str, *parameters: Any) -> str:
+    """An instance of a template, such as `copy<f32, f16>`."""
+    return f"{name}<{', '.join(map(spelling, parameters))}>"
 
 
 def architecture(capability: int) -> str:

@@ -1,7 +1,7 @@
 """Convolution on a GPU: choosing a strategy, and what all of them share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import cupy
@@ -12,10 +12,11 @@ from gpukit._core.conv import ConvProblem
 from gpukit._core.patches import Patches
 from gpukit._core.strategy import Strategy
 from gpukit._core.types import Array
-from gpukit._cuda import arrays, kernels, reduce
+from gpukit._cuda import arrays, gemm, kernels, reduce
 from gpukit._cuda.conv_choice import prefers_direct
 from gpukit._cuda.direct import Direct
 from gpukit._cuda.im2col import Im2col
+from gpukit._cuda.implicit_gemm import ImplicitGemm
 
 _BIAS_SUMS = (0, 3, 4)
 
@@ -54,7 +55,7 @@ class _Fft:
 
 def strategies(problem: ConvProblem) -> list[Strategy]:
     """The ways to run `problem`, best first."""
-    return [listed for listed, _ in _candidates(problem)]
+    return [listed for listed, _ in _candidates(problem, _METHODS)]
 
 
 def conv2d(problem: ConvProblem) -> Callable[..., None]:
@@ -95,13 +96,20 @@ def conv2d_grad(problem: ConvProblem) -> Callable[..., None]:
     return run
 
 
-def _candidates(p: ConvProblem) -> list[tuple[Strategy, Any]]:
-    direct = Direct(p, kernels.most_shared())
-    methods: dict[str, Any] = {"im2col": Im2col(p, kernels.capability()), "direct": direct}
-    if prefers_direct(p, direct.instructions):
-        methods = dict(reversed(methods.items()))
+_METHODS: dict[str, Callable[[ConvProblem], Any]] = {
+    "im2col": lambda p: Im2col(p, kernels.capability()),
+    "direct": lambda p: Direct(p, kernels.most_shared()),
+    "implicit_gemm": lambda p: ImplicitGemm(p, gemm.card()),
+    "fft": _Fft,
+}
+
+
+def _candidates(p: ConvProblem, names: Iterable[str]) -> list[tuple[Strategy, Any]]:
+    methods = {name: _METHODS[name](p) for name in names}
+    if "direct" in methods and prefers_direct(p, methods["direct"].instructions):
+        methods = {"direct": None} | methods
     candidates = []
-    for name, method in (methods | {"fft": _Fft(p)}).items():
+    for name, method in methods.items():
         workspace = (
             method.workspace_bytes + _bias_scratch(p, method) * dtypes.accumulator(p.dtype).itemsize
         )
@@ -109,19 +117,19 @@ def _candidates(p: ConvProblem) -> list[tuple[Strategy, Any]]:
         candidates.append(
             (Strategy(name, False, method.obstacle) if method.obstacle else listed, method)
         )
-    return [*candidates, (strategy.unimplemented("implicit_gemm"), None)]
+    return candidates
 
 
 def _choose(p: ConvProblem) -> Any:
-    candidates = dict(_candidates(p))
+    names = [name for name in _METHODS if strategy.is_eligible(name, p.preferences.strategy)]
+    candidates = dict(_candidates(p, names))
     return candidates[strategy.choose(p.preferences.strategy, list(candidates))]
 
 
 def _bias_scratch(p: ConvProblem, method: Any) -> int:
     """The partial sums of the bias gradient, which make do with what the limit leaves."""
-    outputs = (p.images, p.groups, p.kernels, p.rows.outputs, p.columns.outputs)
     wanted, limit = (
-        reduce.scratch_size(outputs, _BIAS_SUMS) * ("bias" in p.wrt),
+        reduce.scratch_size(p.output_shape, _BIAS_SUMS) * ("bias" in p.wrt),
         p.preferences.workspace_limit,
     )
     if limit is None:

@@ -11,9 +11,10 @@ import numpy as np
 from gpukit._core import dtypes
 from gpukit._core.boxes import boxes, ceil_div, largest_box
 from gpukit._core.conv import MODES, ConvProblem
+from gpukit._core.memory import element_strides
 from gpukit._core.strategy import DEFAULT_WORKSPACE
 from gpukit._core.types import Array
-from gpukit._cuda import arrays, kernels, reduce
+from gpukit._cuda import arrays, edges, kernels, reduce
 from gpukit._cuda.direct_shapes import THREADS, Shape, shape_of
 from gpukit._cuda.direct_strips import Walk
 
@@ -93,23 +94,12 @@ class Direct:
         if not self._shapes["x"].rows.extends:
             self._correlate("x", dy, w, None, dx)
             return
-        fold = kernels.load("conv/direct.cu", "fold_edges", dx.dtype)
-        sides = [
-            kernels.by_value([*kernels.divisor(a.size), a.before, a.extended])
-            for a in (p.rows, p.columns)
-        ]
         for planes in boxes((p.images, p.groups), self._planes):
             target = dx[planes]
             shape = (*target.shape[:3], p.rows.extended, p.columns.extended)
             extended = cupy.ndarray(shape, self._wide, workspace.data)
             self._correlate("x", dy[planes], w[planes[1]], None, extended)
-            counts = (kernels.by_value(kernels.divisor(n)) for n in shape[1:3])
-            arguments = (kernels.by_value(_strides(target)), *counts, *sides, MODES.index(p.mode))
-            fold(
-                (ceil_div(target.size, THREADS),),
-                (THREADS,),
-                (target.size, target, extended, *arguments),
-            )
+            edges.fold(p, extended, target)
 
     def weight_gradient(self, dy: Array, x: Array, gradient: Array, workspace: Array) -> None:
         """The adjoint in the filters."""
@@ -155,9 +145,9 @@ class Direct:
         fields = [
             *rows.fields,
             *columns.fields,
-            *_strides(sources),
-            *_strides(results),
-            *_strides(w),
+            *element_strides(sources),
+            *element_strides(results),
+            *element_strides(w),
         ]
         fields += [
             *kernels.divisor(groups),
@@ -197,7 +187,3 @@ def _table(walk: Walk, length: int, by_taps: bool) -> _Table:
     return _Table(
         held, [*(a.data.ptr for a in held), *kernels.divisor(count), sources, *walk.steps], count
     )
-
-
-def _strides(array: Array) -> list[int]:
-    return [stride // array.itemsize for stride in array.strides]

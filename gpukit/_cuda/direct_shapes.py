@@ -40,8 +40,7 @@ def shape_of(problem: ConvProblem, name: str, most_shared: int) -> Shape:
         weigh = "SOURCES" if p.scatter != adjoint else "RESULTS"
     else:
         weigh = "SOURCES" if adjoint and p.rows.tiles * p.columns.tiles > 1 else "NEITHER"
-    padded = any(a.before > 0 or a.extended - a.before > a.size for a in (p.rows, p.columns))
-    mode = p.mode if padded else "constant"
+    mode = p.mode if p.extends else "constant"
     rows = Walk(p.rows, mode, adjoint, weigh, 128 // size)
     columns = Walk(p.columns, mode, adjoint, weigh, 8 if p.dtype in dtypes.COMPLEXES else 16)
     sources, results = (p.kernels, p.channels) if adjoint else (p.channels, p.kernels)

@@ -46,11 +46,11 @@ class Map:
         forms = []
         for operand in operands:
             if type(operand) is float:
-                forms.append(f"HostScalar<{kernels.spelling(self._dtype)}>")
+                forms.append(f"HostScalar<{compiler.spelling(self._dtype)}>")
             elif operand.shape == self._shape and operand.flags.c_contiguous and operand.ndim:
-                forms.append(f"Dense<{kernels.spelling(operand.dtype)}>")
+                forms.append(f"Dense<{compiler.spelling(operand.dtype)}>")
             elif operand.size == 1:
-                forms.append(f"DeviceScalar<{kernels.spelling(operand.dtype)}>")
+                forms.append(f"DeviceScalar<{compiler.spelling(operand.dtype)}>")
             else:
                 return None
         kernel = kernels.load(self._source, "map", self._formula, out.dtype, *forms)
@@ -72,7 +72,7 @@ def _as_bits(array: Array) -> Array:
 @functools.cache
 def _strided_kernel(source: str, formula: str, dtype: DType, types: tuple[str, ...]) -> Any:
     names = [f"in{i}" for i in range(len(types) - 1)]
-    element = f"map_element<{formula}, {kernels.spelling(dtype)}>(out, {', '.join(names)})"
+    element = f"map_element<{formula}, {compiler.spelling(dtype)}>(out, {', '.join(names)})"
     return cupy.ElementwiseKernel(
         ", ".join(map("{} {}".format, types, names)),
         f"{types[-1]} out",

@@ -1,4 +1,4 @@
-"""Loading kernels, and spelling their template and launch arguments.
+"""Loading kernels, and packing their launch arguments.
 
 CuPy passes a Python int as an int64, a float as a double, None as a null pointer and an array as
 the address of its first element.
@@ -14,7 +14,6 @@ from typing import Any, TypeAlias, TypeVar
 import cupy
 import numpy as np
 
-from gpukit._core import dtypes
 from gpukit._core.types import DType, Shape
 from gpukit._cuda import compiler
 
@@ -23,6 +22,7 @@ Kernel: TypeAlias = Callable[..., None]
 
 #: The number of axes in a `Layout`, in cuda_src/common/index.cuh.
 _LAYOUT_AXES = 40
+_MOST_SHARED = "MaxSharedMemoryPerBlockOptin"
 
 Handle = TypeVar("Handle")
 _local = threading.local()
@@ -50,30 +50,28 @@ def load(source: str, name: str, *parameters: Any) -> Kernel:
 
 @functools.cache
 def _load(device: int, source: str, name: str, parameters: tuple[Any, ...]) -> Kernel:
-    instance = f"{name}<{', '.join(map(spelling, parameters))}>"
+    instance = compiler.template(name, *parameters)
     path, symbol = compiler.cached_kernel(source, instance, compiler.architecture(capability()))
     kernel = cupy.RawModule(path=str(path)).get_function(symbol)
-    kernel.max_dynamic_shared_size_bytes = _most_shared(device) - kernel.shared_size_bytes
+    kernel.max_dynamic_shared_size_bytes = (
+        _attributes(device)[_MOST_SHARED] - kernel.shared_size_bytes
+    )
     return kernel.kernel
 
 
 def most_shared() -> int:
     """The bytes of shared memory that one block can have on the current GPU."""
-    return _most_shared(current_device())
+    return _attributes(current_device())[_MOST_SHARED]
+
+
+def processors() -> int:
+    """The multiprocessors of the current GPU."""
+    return _attributes(current_device())["MultiProcessorCount"]
 
 
 @functools.cache
-def _most_shared(device: int) -> int:
-    return cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
-
-
-def spelling(parameter: Any) -> str:
-    """A dtype, bool, number or name as a template argument."""
-    if not isinstance(parameter, np.dtype):
-        return str(parameter).lower() if isinstance(parameter, bool) else str(parameter)
-    if parameter == dtypes.BFLOAT16:
-        return "bf16"
-    return "bool" if parameter.kind == "b" else f"{parameter.kind}{8 * parameter.itemsize}"
+def _attributes(device: int) -> dict[str, int]:
+    return cupy.cuda.Device(device).attributes
 
 
 def by_value(fields: Iterable[int | float]) -> np.ndarray:
@@ -103,6 +101,10 @@ def axis_fields(axes: Sequence[Shape]) -> list[int]:
 
 def layout(axes: Sequence[Shape], arrays: int) -> np.ndarray:
     """A `Layout<arrays>`, from `(length, strides...)` for each axis."""
-    size = math.prod(axis[0] for axis in axes)
-    unused = [0] * (3 + arrays) * (_LAYOUT_AXES - len(axes))
-    return by_value([size, len(axes), *axis_fields(axes), *unused])
+    return by_value(layout_fields(axes, arrays, _LAYOUT_AXES))
+
+
+def layout_fields(axes: Sequence[Shape], arrays: int, room: int) -> list[int]:
+    """A size, a rank and an array of `room` elements of `Axis<arrays>`."""
+    unused = [0] * (3 + arrays) * (room - len(axes))
+    return [math.prod(axis[0] for axis in axes), len(axes), *axis_fields(axes), *unused]

@@ -14,7 +14,7 @@ from gpukit._core import dtypes, memory
 from gpukit._core.boxes import ceil_div
 from gpukit._core.lars import LarsProblem, Settings
 from gpukit._core.types import Array
-from gpukit._cuda import arrays, kernels
+from gpukit._cuda import arrays, compiler, kernels
 
 _SOURCE = "optim/lars.cu"
 _THREADS, _CHUNK = 256, 4096
@@ -42,7 +42,7 @@ class _Step:
     def __init__(self, problem: LarsProblem) -> None:
         def variant(i: int) -> tuple[str, str, bool]:
             param, _, master = problem.tensors[i]
-            names = map(kernels.spelling, (param.dtype, problem.grad_dtypes[i]))
+            names = map(compiler.spelling, (param.dtype, problem.grad_dtypes[i]))
             return next(names), next(names), master is not None
 
         count = len(problem.tensors)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gpukit._core.elementwise import ElementwiseProblem
-from gpukit._cuda import kernels
+from gpukit._cuda import compiler
 from gpukit._cuda.elementwise import Map, gradient_runner
 
 _SOURCE = "rbf/elementwise.cu"
@@ -24,5 +24,7 @@ def rbf(problem: ElementwiseProblem) -> Callable[..., None]:
 def rbf_grad(problem: ElementwiseProblem) -> Callable[..., None]:
     """The runner, `(dout, r, epsilon, *gradients)`."""
     kernel = struct_name(problem.kernel)
-    formulas = [f"RbfGrad<{kernel}, {kernels.spelling(name == 'epsilon')}>" for name in problem.wrt]
+    formulas = [
+        f"RbfGrad<{kernel}, {compiler.spelling(name == 'epsilon')}>" for name in problem.wrt
+    ]
     return gradient_runner(_SOURCE, formulas, problem)

@@ -32,6 +32,11 @@ def shared_library(text, kernel):
     _load_fibers()
     sanitized = hasattr(ctypes.CDLL(None), "__asan_init")
     flags = [*FLAGS, "-fno-gnu-unique", "-Wl,-Bsymbolic", *(SANITIZE if sanitized else [])]
+    # These twins need the element types, so they go where the originals are.
+    header = '#line 1 "common/ptx_tensor.cuh"'
+    if header in text:
+        start = text.index("#ifdef __CUDACC__", text.index(header))
+        text = text[:start] + (HERE / "tensor_cores.h").read_text() + text[start:]
     return _build('#include "shim.h"\n' + text + ENTRY % kernel, flags)
 
 

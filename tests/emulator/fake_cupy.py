@@ -41,7 +41,7 @@ class Device:
     def __init__(self, number=None):
         self.id = state.device if number is None else number
         self.compute_capability = state.capability
-        self.attributes = {"MaxSharedMemoryPerBlockOptin": 2**16}
+        self.attributes = {"MaxSharedMemoryPerBlockOptin": 227 * 2**10, "MultiProcessorCount": 2}
         self.mem_info = state.limit, state.limit
 
     def __enter__(self):

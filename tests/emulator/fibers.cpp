@@ -26,13 +26,13 @@ struct Barrier {
 struct Fiber {
   void* resume[5];
   bool started, done;
-  const Barrier* barrier;  // that it waits at, until that barrier's round is no longer `round`
-  int round;
+  const int* watched;  // it waits for as long as this holds `value`
+  int value;
 };
 
 Fiber fibers[MOST_THREADS];
-Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
-unsigned long long lanes[MOST_THREADS / 32][2][32];
+Barrier block_barrier, team_barrier, warp_barriers[MOST_THREADS / 32];
+alignas(16) char lanes[MOST_THREADS / 32][2][32 * 32];
 void* scheduler[5];
 void (*body)();
 int current;
@@ -45,11 +45,10 @@ __attribute__((noinline)) void pass(void** from, void** to) {
 }
 
 void wait(Barrier& barrier) {
-  Fiber& fiber = fibers[current];
-  fiber.barrier = &barrier, fiber.round = barrier.round;
+  const int round = barrier.round;
   ++barrier.waiting;
   barrier.release_if_full();
-  pass(fiber.resume, scheduler);
+  wait_while(&barrier.round, round);
 }
 
 void fiber_main() {
@@ -71,15 +70,15 @@ __attribute__((noinline)) void start(Fiber& fiber) {
 }
 
 void run_block(int threads) {
-  block_barrier = {threads, 0, 0};
+  block_barrier = {threads, 0, 0}, team_barrier = {};
   for (int t = 0; t < threads; t += 32) warp_barriers[t / 32] = {threads - t < 32 ? threads - t : 32, 0, 0};
-  for (int t = 0; t < threads; ++t) fibers[t].done = false, fibers[t].barrier = nullptr;
+  for (int t = 0; t < threads; ++t) fibers[t].done = false, fibers[t].watched = nullptr;
   while (block_barrier.members) {
     bool moved = false;
     for (unsigned t = 0; t < threads; ++t) {
       Fiber& fiber = fibers[t];
-      if (fiber.done || (fiber.barrier && fiber.barrier->round == fiber.round)) continue;
-      current = t, moved = true, fiber.barrier = nullptr;
+      if (fiber.done || (fiber.watched && *fiber.watched == fiber.value)) continue;
+      current = t, moved = true, fiber.watched = nullptr;
       threadIdx = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
       if (fiber.started) pass(scheduler, fiber.resume);
       else start(fiber);
@@ -90,10 +89,21 @@ void run_block(int threads) {
 
 }  // namespace
 
-const unsigned long long* exchange(unsigned long long value) {
+void wait_while(const int* watched, int value) {
+  Fiber& fiber = fibers[current];
+  fiber.watched = watched, fiber.value = value;
+  pass(fiber.resume, scheduler);
+}
+
+void sync_team(int threads) {
+  team_barrier.members = threads;
+  wait(team_barrier);
+}
+
+const void* exchange_bytes(const void* value, int size) {
   Barrier& barrier = warp_barriers[current / 32];
-  unsigned long long* values = lanes[current / 32][barrier.round % 2];
-  values[current % 32] = value;
+  char* values = lanes[current / 32][barrier.round % 2];
+  memcpy(values + current % 32 * size, value, size);
   wait(barrier);
   return values;
 }
@@ -101,7 +111,7 @@ const unsigned long long* exchange(unsigned long long value) {
 void run_grid(const unsigned* grid, const unsigned* block, long shared_bytes, void (*kernel)()) {
   gridDim = {grid[0], grid[1], grid[2]}, blockDim = {block[0], block[1], block[2]};
   body = kernel;
-  dynamic_shared = malloc(shared_bytes);
+  posix_memalign(&dynamic_shared, 1024, shared_bytes);
   for (blockIdx.z = 0; blockIdx.z < gridDim.z; ++blockIdx.z) {
     for (blockIdx.y = 0; blockIdx.y < gridDim.y; ++blockIdx.y) {
       for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) {

@@ -20,21 +20,23 @@ namespace emulator {
 
 void run_grid(const unsigned* grid, const unsigned* block, long shared_bytes, void (*body)());
 extern void* dynamic_shared;
+// Lets other threads run, and goes on once `*watched` is not `value`.
+void wait_while(const int* watched, int value);
+void sync_team(int threads);
+const void* exchange_bytes(const void* value, int size);
+
 // Publishes this lane's value, waits for the warp, and returns all 32.
-const unsigned long long* exchange(unsigned long long value);
+template <class T>
+inline const T* exchange(T value) {
+  static_assert(sizeof(T) <= 32);
+  return static_cast<const T*>(exchange_bytes(&value, sizeof(T)));
+}
 
 template <class To, class From>
 inline To bit_cast(From from) {
   To to;
   memcpy(&to, &from, sizeof(To));
   return to;
-}
-
-template <class T>
-inline T from_lane(T value, int lane) {
-  unsigned long long bits = 0;
-  memcpy(&bits, &value, sizeof(T));
-  return bit_cast<T>(exchange(bits)[lane & 31]);
 }
 
 template <class T>
@@ -79,10 +81,10 @@ inline bool __syncthreads_and(bool vote) {
 }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline void __syncwarp() { emulator::exchange(0); }
-template <class T> inline T __shfl_sync(unsigned, T v, int lane) { return emulator::from_lane(v, lane); }
-template <class T> inline T __shfl_xor_sync(unsigned, T v, int mask) { return emulator::from_lane(v, threadIdx.x ^ mask); }
+template <class T> inline T __shfl_sync(unsigned, T v, int lane) { return emulator::exchange(v)[lane % 32]; }
+template <class T> inline T __shfl_xor_sync(unsigned, T v, int mask) { return emulator::exchange(v)[(threadIdx.x ^ mask) % 32]; }
 inline unsigned __ballot_sync(unsigned, bool vote) {
-  const unsigned long long* votes = emulator::exchange(vote);
+  const unsigned* votes = emulator::exchange<unsigned>(vote);
   unsigned mask = 0;
   for (int lane = 0; lane < 32; ++lane) mask |= votes[lane] << lane;
   return mask;
@@ -94,6 +96,12 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 inline int __double2hiint(double a) { return emulator::bit_cast<long long>(a) >> 32; }
 inline int __double2loint(double a) { return emulator::bit_cast<long long>(a); }
 inline double __hiloint2double(int high, int low) { return emulator::bit_cast<double>(uint2{unsigned(low), unsigned(high)}); }
+inline unsigned __byte_perm(unsigned a, unsigned b, unsigned choices) {
+  unsigned bytes = 0;
+  for (int i = 0; i < 4; ++i) bytes |= (((unsigned long long)b << 32 | a) >> 8 * (choices >> 4 * i & 7) & 255) << 8 * i;
+  return bytes;
+}
+template <class T> inline void atomicExch(T* word, T value) { *word = value; }
 inline int __ffs(int a) { return __builtin_ffs(a); }
 inline double __dadd_rn(double a, double b) { return a + b; }
 inline double __dsub_rn(double a, double b) { return a - b; }
@@ -102,7 +110,7 @@ inline double rsqrt(double a) { return 1 / sqrt(a); }
 
 // The twins of cuda_src/common/ptx.cuh.
 namespace gk::ptx {
-inline float sub(float a, float b) { return a - b; }
+inline float sub(float a, float b) { return isnan(a - b) ? __uint_as_float(0x7fffffff) : a - b; }
 inline float mul(float a, float b) { return a * b; }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 inline double f32_to_f64(float a) { return a; }

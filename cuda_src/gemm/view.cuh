@@ -1,0 +1,51 @@
+// What the GEMM core asks of a view. It computes tiles of
+//
+//   C[i][j] = scale * sum over k of A[i][k] * B[j][k] + bias
+//
+// and a view says where those elements are. The address of A[i][k] is the sum of a part that depends
+// only on i and a part that depends only on k, and likewise for B and C. So the core asks once for each
+// row, column and term of a tile, and an element then costs one addition, however the view works.
+//
+// A view is a kernel argument with a `fence` and a method `tile(index)`. That returns an object with
+//
+//   Extent extent;
+//   Line line(bool is_column, i64 index) const;   // a row of A and C, or a row of B and column of C
+//   Term term(i64 k) const;
+#pragma once
+#include "common/index.cuh"
+
+namespace gk {
+
+// One part of an element's address, in elements, and of its position in an image. Both wrap around.
+struct Spot {
+  u32 offset, position;
+};
+
+// A position is row * 2^bits + column, so that one test bounds both. Elements outside are zeros.
+struct Fence {
+  i64 last;   // the position of the last pixel
+  i64 signs;  // the top bit of each coordinate
+
+  __device__ bool holds(u32 position) const { return ((position | (u32(last) - position)) & u32(signs)) == 0; }
+};
+
+// The position of the terms after the last, which no fence holds.
+constexpr u32 BEYOND = 1u << 31;
+
+struct Extent {
+  i64 a, b, c;                  // the offsets from which the parts count
+  i64 first_row, first_column;  // of the tile
+  i64 rows, columns, terms;     // of the whole product
+};
+
+struct Line {
+  Spot operand;
+  i64 result;
+  i64 bias = -1;  // an index, if this line has one
+};
+
+struct Term {
+  Spot a, b;
+};
+
+}  // namespace gk

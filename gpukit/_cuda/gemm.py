@@ -1,0 +1,70 @@
+"""Launching the tensor-core GEMM core, for any view."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpukit._core import memory
+from gpukit._core.types import Array, DType
+from gpukit._cuda import arrays, gemm_shapes, kernels
+from gpukit._cuda.gemm_shapes import LONGEST_SPAN, THREADS, Access, Card, Format, Tiling
+
+
+def card() -> Card:
+    """The current GPU."""
+    return Card(kernels.capability(), kernels.processors(), kernels.most_shared())
+
+
+class Placed(NamedTuple):
+    """All that a launch depends on in an array. Strides and the alignment are in elements."""
+
+    dtype: DType
+    strides: tuple[int, ...]
+    alignment: int
+
+
+def placed(array: Array) -> Placed:
+    """Where `array` lies."""
+    alignment = math.gcd(array.data.ptr, 16) // array.itemsize
+    return Placed(array.dtype, memory.element_strides(array), alignment)
+
+
+def within_reach(array: Array) -> Array:
+    """`array` or, if it is a view that the core's offsets cannot span, a copy."""
+    low, high = memory.region(array).bounds()
+    return array if high - low <= LONGEST_SPAN * array.itemsize else arrays.contiguous(array)
+
+
+class View(NamedTuple):
+    """A view's struct in `cuda_src/gemm`, and what it makes of the operands' two sides."""
+
+    name: str
+    fields: Sequence[int]
+    tiles: int
+    reads: tuple[Access, Access]
+    #: The length of the contiguous runs of results along each side.
+    runs: tuple[int, int]
+
+
+class Launch:
+    """One instance of the core, with its view."""
+
+    def __init__(
+        self, view: View, tiling: Tiling, form: Format, out: DType, part_stride: int
+    ) -> None:
+        self._order, gpu = -1 if tiling.swapped else 1, card()
+        run = math.gcd(view.runs[:: self._order][1], part_stride * (tiling.parts > 1))
+        instance = gemm_shapes.kernel(tiling, form, out, view.reads[:: self._order], run, gpu)
+        source = f"gemm/{view.name.lower()}.cu"
+        self._kernel = kernels.load(source, "gemm", view.name, *instance.arguments)
+        self._grid = (min(view.tiles * tiling.parts, gpu.processors),)
+        self._shared_bytes = instance.shared_bytes
+        schedule = [*kernels.divisor(view.tiles), *kernels.divisor(tiling.parts), part_stride]
+        self._structs = kernels.by_value(view.fields), kernels.by_value(schedule)
+
+    def __call__(
+        self, c: Array, sides: tuple[Array, Array], bias: Array = None, scale: float = 1.0
+    ) -> None:
+        """Multiply the operands of the two sides."""
+        arguments = (c, *sides[:: self._order], bias, scale, *self._structs)
+        self._kernel(self._grid, (THREADS,), arguments, self._shared_bytes)

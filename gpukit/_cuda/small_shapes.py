@@ -1,0 +1,79 @@
+"""The shape of a kernel for small matrices, a pure function of their sides; see matmul/small.cu."""
+
+import math
+from typing import NamedTuple
+
+from gpukit._core import dtypes
+from gpukit._core.boxes import ceil_div
+from gpukit._core.types import DType
+from gpukit._cuda.compiler import template
+
+#: The longest side, as the kernel is compiled for each.
+LONGEST_SIDE = 32
+_MOST_THREADS = 256
+#: Four blocks with this much shared memory fit on one of Hopper's multiprocessors.
+_BLOCK_BYTES = 54 * 2**10
+
+
+class Stored(NamedTuple):
+    """How an array holds its matrices."""
+
+    dtype: DType
+    transposed: bool
+
+
+#: `dout`, `x`, `y`, `dx` and `dy`; None for those that are not read or written.
+Arrays = tuple[Stored | None, ...]
+
+
+class Shape(NamedTuple):
+    """An instance of the kernel."""
+
+    arguments: tuple[object, ...]
+    #: The matrices that a block takes at once.
+    matrices: int
+    threads: int
+    shared_bytes: int
+
+
+def shape_of(m: int, n: int, k: int, stored: Arrays, one_y: bool, aligned: bool) -> Shape:
+    """The instance for these sides. With `one_y`, every matrix has the same `y` and `dy`."""
+    dtype = min((s.dtype for s in stored if s), key=lambda each: each.itemsize)
+    steps = [_patch_side(side, dtype) for side in (m, n, k)]
+    across = [ceil_div(side, step) for side, step in zip((m, n, k), steps, strict=True)]
+    of_x, of_y = across[0] * across[2], across[2] * across[1]
+    tasks = max(of_x * bool(stored[3]), of_y * bool(stored[4]))
+    sizes = (m * n, m * k, k * n, m * k, k * n)
+
+    def shared_bytes(count: int) -> int:
+        counts = (count, count, 1 if one_y else count, count, 0 if one_y else count)
+        return sum(map(_stack_bytes, stored, sizes, counts))
+
+    # Each block's stacks begin at a multiple of 16 bytes.
+    per_word = max(16 // math.gcd(16, size * dtype.itemsize) for size in sizes)
+    at_once = max(_MOST_THREADS // tasks // per_word, 1) * per_word
+    counts = [*range(4 * at_once * one_y, at_once, -at_once), *range(at_once, 0, -per_word)]
+    count = next((c for c in counts if shared_bytes(c) <= _BLOCK_BYTES), per_word)
+    threads = min(ceil_div(count * tasks, 32) * 32, _MOST_THREADS)
+    shared = shared_bytes(count)
+    if one_y and stored[4]:
+        shares = Stored(dtypes.accumulator(dtype), False)
+        shared = max(shared, _stack_bytes(shares, k * n, threads // of_y))
+    sides = (template("Side", *pair) for pair in zip((m, n, k), steps, strict=True))
+    arrays = (template("Stored", *s) if s else "Absent" for s in stored)
+    return Shape((*sides, count, threads, one_y, aligned, *arrays), count, threads, shared)
+
+
+def _patch_side(side: int, dtype: DType) -> int:
+    """Up to 4, and 3 where that wastes less. Complex numbers have room for only 2."""
+    if dtype in dtypes.COMPLEXES or side <= 4:
+        return min(side, 2 if dtype in dtypes.COMPLEXES else 4)
+    return 3 if side % 4 and ceil_div(side, 3) * 3 < ceil_div(side, 4) * 4 - 1 else 4
+
+
+def _stack_bytes(stored: Stored | None, size: int, count: int) -> int:
+    """The size of a `Stack`."""
+    if not (stored and count):
+        return 16
+    matrix = size * stored.dtype.itemsize
+    return ceil_div(count * (matrix + 16 * (matrix % 32 == 0)), 16) * 16

@@ -1,0 +1,142 @@
+"""The strategies of `matmul` that use gpukit's own kernels."""
+
+import numpy as np
+import pytest
+from helpers import FLOATING, REALS, assert_close, assert_equal, assert_same_bits, on, random, wide
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from matmul_oracle import in_some_layout, oracle
+
+import gpukit as gk
+from gpukit._core import strategy as choice
+
+pytestmark = pytest.mark.device
+
+SMALL, LONG = st.sampled_from([4, 1, 2, 3, 7, 10, 24, 32]), st.sampled_from([64, 33, 130, 2500])
+STACKED = st.sampled_from([(), (3,), (2, 35), (0,)]).map(lambda batch: (batch, batch))
+ONE = st.just(1)
+#: For each kernel, its strategy, the operands' batches, and m, n and k.
+KINDS = {
+    "gemm": (
+        "gemm",
+        st.sampled_from([((), ()), ((2,), (2,)), ((3, 1), (2,)), ((2, 1, 2), (3, 1)), ((0,), ())]),
+        st.tuples(SMALL, SMALL, SMALL | LONG),
+    ),
+    "small": ("small", STACKED, st.tuples(SMALL, SMALL, SMALL)),
+    "tall": ("skinny", st.sampled_from([((), ()), ((3,), ())]), st.tuples(LONG, SMALL, SMALL)),
+    "vector": (
+        "skinny",
+        st.sampled_from([((), ()), ((2,), (2,))]),
+        st.tuples(SMALL, ONE, LONG) | st.tuples(ONE, LONG, SMALL) | st.tuples(ONE, SMALL, LONG),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=14)
+@given(data=st.data(), flags=st.tuples(st.booleans(), st.booleans()), seed=st.integers(0, 999))
+def test_every_pass(cupy, kind, data, flags, seed):
+    name, batches, sides = KINDS[kind]
+    rng, (x_batch, y_batch), (m, n, k) = (
+        np.random.default_rng(seed),
+        *map(data.draw, (batches, sides)),
+    )
+    dtype, flags = (
+        rng.choice(REALS if name == "gemm" else FLOATING),
+        (flags[0] and kind != "tall", flags[1]),
+    )
+    x = random(rng, (*x_batch, *(m, k)[:: -1 if flags[0] else 1]), dtype)
+    y = random(rng, (*y_batch, *(k, n)[:: -1 if flags[1] else 1]), dtype)
+    dout = random(rng, (*np.broadcast_shapes(x_batch, y_batch), m, n), dtype)
+
+    def placed(array):
+        layouts = (
+            lambda: on(cupy, array),
+            lambda: on(cupy, np.append(array.dtype.type(0), array))[1:].reshape(array.shape),
+            lambda: on(cupy, np.ascontiguousarray(array.mT)).swapaxes(-1, -2),
+            lambda: in_some_layout(cupy, array, rng),
+        )
+        return layouts[rng.choice([0, 0, 1, 2, 3])]()
+
+    options = {"transpose_x": flags[0], "transpose_y": flags[1], "strategy": name}
+    options["alpha"] = on(cupy, np.array(-0.75)) if seed % 3 == 0 else -0.75
+    options["workspace_limit"] = 1000 if seed % 4 == 0 else None
+    operands = [placed(array) for array in (dout, x, y)]
+    results = (gk.matmul(*operands[1:], **options), *gk.matmul_grad(*operands, **options))
+    exact = oracle(*map(wide, (x, y, dout)), *flags, -0.75)
+    terms = oracle(*(abs(wide(array)) for array in (x, y, dout)), *flags, 0.75)
+    for result, value, size in zip(results, exact, terms, strict=True):
+        assert result.dtype == dtype
+        assert_close(result, value, size)
+    assert_same_bits(results[2], gk.matmul_grad(*operands, **options)[1])
+
+
+CALLS = [
+    ("gemm", (40, 40), (40, 40)),
+    ("small", (5, 7, 7), (5, 7, 7)),
+    ("skinny", (1030, 7), (7, 7)),
+    ("skinny", (130, 40), (40,)),
+    ("skinny", (40,), (40, 2100)),
+]
+
+
+@pytest.mark.parametrize(("name", "x", "y"), CALLS)
+def test_one_gradient_of_16_bit_data_in_float32(cupy, name, x, y):
+    x, y = (cupy.full(shape, 300, "float16") for shape in (x, y))
+    dout = cupy.full((gk.asnumpy(x).astype(int) @ gk.asnumpy(y)).shape, 300, "float16")
+    exact = oracle(*map(wide, (x, y, dout)), False, False, 1)
+    for wrt, operand, expected in zip("xy", (x, y), exact[1:], strict=True):
+        out = cupy.empty(operand.shape, "float32")
+        assert_close(gk.matmul_grad(dout, x, y, strategy=name, wrt=wrt, out=out), expected)
+
+
+@pytest.mark.parametrize(("name", "x", "y"), CALLS)
+def test_what_is_not_finite_reaches_only_its_own_sums(cupy, name, x, y):
+    x, y = np.ones(x, np.float32), np.ones(y, np.float32)
+    dout = np.ones_like(x @ y)
+    x.flat[-1], y.flat[0], dout.flat[-1] = np.inf, np.nan, -np.inf
+    with np.errstate(all="ignore"):
+        exact = oracle(*map(wide, (x, y, dout)), False, False, 1)
+    x, y, dout = on(cupy, x, y, dout)
+    results = (gk.matmul(x, y, strategy=name), *gk.matmul_grad(dout, x, y, strategy=name))
+    for result, expected in zip(results, exact, strict=True):
+        assert_equal(result, expected)
+
+
+def listed(cupy, x, y, **options):
+    x, y = (cupy.broadcast_to(cupy.ones((), "float32"), shape) for shape in (x, y))
+    dout = cupy.broadcast_to(
+        x[(0,) * x.ndim],
+        (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]),
+    )
+    return {s.name: s for s in gk.strategies(gk.matmul_grad, dout, x, y, **options)}
+
+
+def test_strategies_say_why_not(cupy):
+    square = listed(cupy, (99, 99), (99, 99))
+    assert [name for name, s in square.items() if s.available] == ["cublas", "gemm"]
+    assert "at most 32" in square["small"].reason
+    assert "broadcast" in listed(cupy, (2, 4, 4), (4, 4))["small"].reason
+    assert "one matrix y" in listed(cupy, (2, 99, 4), (2, 4, 4))["skinny"].reason
+    assert "2^31" in listed(cupy, (2**16, 2**15), (2**15, 2))["gemm"].reason
+    with pytest.raises(ValueError, match="gemm: it does not take complex data"):
+        gk.matmul(cupy.ones(2, "complex64"), cupy.ones(2), strategy="gemm")
+
+
+@pytest.mark.parametrize("limit", [None, 0, 10**5])
+def test_workspaces_are_bounded(cupy, limit):
+    shapes = [
+        ((4 * 10**6, 16), (16, 16)),
+        ((2**14, 2**13), (2**13, 1)),
+        ((32, 1, 256, 128), (32, 128, 256)),
+    ]
+    for x, y in shapes:
+        sizes = [s.workspace_bytes for s in listed(cupy, x, y, workspace_limit=limit).values()]
+        assert max(sizes) <= (64 * 2**20 if limit is None else limit)
+
+
+def test_auto_takes_no_kernel_that_has_not_run_on_a_gpu():
+    for name in ("implicit_gemm", "gemm", "small", "skinny"):
+        candidates = [gk.Strategy(name), gk.Strategy("cublas")]
+        assert choice.choose("auto", candidates).name == "cublas"
+        assert choice.choose(name, candidates).name == name
