@@ -9,21 +9,11 @@ import numpy as np
 
 from gpukit._core import checks, dtypes
 from gpukit._core.types import HOST, Array, DType
-from gpukit._ops import conv, local_share, matmul, matmul_with_flatten, operands, rbf_pairs, varying
+from gpukit._ops import operands
 from gpukit._ops.dispatch import Inspect
+from gpukit._ops.gradients import GRADIENTS
 
-#: Each function's gradient, and the arguments in which it is linear.
-_LINEAR: dict[Any, tuple[Callable[..., Any], tuple[str, ...]]] = {
-    conv.conv2d: (conv.conv2d_grad, ("x", "w")),
-    local_share.local_share_conv2d: (local_share.local_share_conv2d_grad, ("x", "w")),
-    varying.varying_convolve: (varying.varying_convolve_grad, ("x", "filters")),
-    matmul.matmul: (matmul.matmul_grad, ("x", "y")),
-    matmul_with_flatten.matmul_with_flatten: (
-        matmul_with_flatten.matmul_with_flatten_grad,
-        ("x", "y"),
-    ),
-    rbf_pairs.rbf_sum: (rbf_pairs.rbf_sum_grad, ("weights",)),
-}
+_LINEAR = {f: gradient for f, gradient in GRADIENTS.items() if gradient.linear}
 
 
 def linear_operator(f: Callable[..., Any], /, *args: Any, wrt: str, **kwargs: Any) -> Any:
@@ -54,10 +44,12 @@ def linear_operator(f: Callable[..., Any], /, *args: Any, wrt: str, **kwargs: An
     if not inspect.isfunction(f) or f not in _LINEAR:
         names = ", ".join(function.__name__ for function in _LINEAR)
         name = getattr(f, "__name__", repr(f))
+        if inspect.isfunction(f) and f not in GRADIENTS:
+            name += f" from {f.__module__}"
         raise (ValueError if callable(f) else TypeError)(
             f"f must be linear in an argument, as gpukit's {names} are; got {name}"
         )
-    f_grad, linear = _LINEAR[f]
+    f_grad, linear = _LINEAR[f].f_grad, _LINEAR[f].linear
     checks.choice(f"wrt, an argument in which {f.__name__} is linear,", wrt, linear)
     fixed = inspect.signature(f).bind(*args, **kwargs).arguments
     for name, why in (
