@@ -3,7 +3,9 @@
 No framework is imported here: one whose arrays are passed in has been imported already.
 """
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,19 @@ from gpukit._core import dtypes
 from gpukit._core.types import Array
 
 _DLPACK_GPU = (2, 13)  # kDLCUDA, kDLCUDAManaged
+
+
+@contextlib.contextmanager
+def needing_extra(name: str) -> Iterator[None]:
+    """Around the imports of `gpukit.<name>`: a missing module's error names the extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"gpukit.{name} needs gpukit's {name} extra ({error}); in a clone of gpukit, run "
+            f'pip install ".[{name}]"',
+            name=error.name,
+        ) from error
 
 
 def kind_of(value: Any) -> str:
@@ -41,14 +56,18 @@ def plain(name: str, value: Any, kind: str) -> Any:
         if value.requires_grad:
             raise TypeError(
                 f"{name} is a tensor that requires grad, and this function is not recorded by "
-                f"autograd: pass {name}.detach() and call the _grad function yourself. "
-                "(Autograd support belongs to gpukit.torch, which this release does not have.)"
+                f"autograd; use the forward functions of gpukit.torch, or pass {name}.detach()"
             )
         if value.layout != sys.modules["torch"].strided:
             raise TypeError(f"{name} is a {value.layout} tensor; expected a dense one")
+        if value._is_zerotensor():  # Autograd makes these, and they have no memory.
+            return value.new_zeros(()).expand(value.shape)
         return value.resolve_conj().resolve_neg()
     if kind == "jax" and isinstance(value, sys.modules["jax"].core.Tracer):
-        raise TypeError(f"{name} is being traced by JAX; call gpukit outside jit, grad and vmap")
+        raise TypeError(
+            f"{name} is being traced by JAX, and this function needs its values; use the forward "
+            "functions of gpukit.jax, or call it outside jit, grad and vmap"
+        )
     return value
 
 
