@@ -76,7 +76,7 @@ def test_jax_arrays_are_never_written_or_traced(jax_ones):
         gk.matmul(x, x, out=x)
     with pytest.raises(TypeError, match="JAX array"):
         gk.LARS([x], 0.1)
-    with pytest.raises(TypeError, match="traced by JAX"):
+    with pytest.raises(TypeError, match=r"traced by JAX.*gpukit\.jax"):
         jax.jit(gk.inverse_multiquadric)(x)
 
 
