@@ -16,6 +16,8 @@ PUBLIC = {
     if callable(value := getattr(module, name))
 }
 RECORDS = {"Strategy", "Reference", "Report", "Row"}
+#: A page that imports one of these is skipped where it is not installed.
+OPTIONAL = ("torch", "jax", "dask", "distributed")
 PAGES = [
     path
     for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -37,5 +39,10 @@ def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(compile(block, str(page), "exec"), names)
+        try:
+            exec(compile(block, str(page), "exec"), names)
+        except ModuleNotFoundError as error:
+            if error.name not in OPTIONAL:
+                raise
+            pytest.skip(f"{error.name} is not installed")
     assert names["gk"] is gk
