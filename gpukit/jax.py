@@ -89,20 +89,23 @@ def _differentiable(call: Call, *arrays: jax.Array) -> jax.Array:
 
 
 def _forward(call: Call, *primals: Any) -> Any:
-    # The names are a dict's keys, as those may be passed to `_backward` and strings may not.
-    wrt = {name: None for name, p in zip(call.names, primals, strict=True) if p.perturbed}
-    call.require_gradients(wrt)
+    call.require_gradients(n for n, p in zip(call.names, primals, strict=True) if p.perturbed)
     arrays = [primal.value for primal in primals]
-    return _differentiable(call, *arrays), (wrt, arrays)
+    # The shapes of empty arrays tell `_backward` what is wanted. The structure of what is saved
+    # must not: JAX keeps one for all the derivatives of a trace, whichever operands they are for.
+    flags = [jnp.zeros((0, int(primal.perturbed))) for primal in primals]
+    return _differentiable(call, *arrays), (flags, arrays)
 
 
-def _backward(call: Call, saved: Any, cotangent: Any) -> tuple[jax.Array | None, ...]:
-    wrt, arrays = saved
-    if not wrt or isinstance(cotangent, SymbolicZero):
-        return (None,) * len(arrays)
-    # JAX wants the transpose, and `f_grad` is the adjoint.
-    adjoints = _run(call.gradient(wrt), jnp.conj(cotangent), *arrays)
-    return tuple(map(dict(zip(wrt, map(jnp.conj, adjoints), strict=True)).get, call.names))
+def _backward(call: Call, saved: Any, cotangent: Any) -> tuple[jax.Array, ...]:
+    flags, arrays = saved
+    wrt = [name for name, flag in zip(call.names, flags, strict=True) if flag.shape[-1]]
+    found = dict(zip(call.names, map(jnp.zeros_like, arrays), strict=True))  # XLA drops the unused
+    if wrt and not isinstance(cotangent, SymbolicZero):
+        # JAX wants the transpose, and `f_grad` is the adjoint.
+        adjoints = _run(call.gradient(wrt), jnp.conj(cotangent), *arrays)
+        found.update(zip(wrt, map(jnp.conj, adjoints), strict=True))
+    return tuple(found.values())
 
 
 _differentiable.defvjp(_forward, _backward, symbolic_zeros=True)

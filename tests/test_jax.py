@@ -82,11 +82,13 @@ def test_jitted_results_are_those_of_the_plain_functions(case, dtype, device, rn
         assert_same_bits(cotangent, expected)
 
 
+# JAX 0.7 warns in its own product of a real and a complex array.
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning:jax")
 def test_complex_gradients_follow_jaxs_convention(x64, rng):
     y = random(rng, (3, 2), "complex128")
     for x in (random(rng, (2, 3), "complex128"), random(rng, (2, 3))):
         ours = with_vjp(lambda x, y: gkj.matmul(x, y, alpha=1 + 2j))
-        assert_trees_close(ours(x, y), with_vjp(lambda x, y: (1 + 2j) * (x @ y))(x, y))
+        assert_trees_close(ours(x, y), with_vjp(lambda x, y: (1 + 2j) * x @ y)(x, y))
     slope = jax.grad(lambda z: gkj.matmul(z, [1j]), holomorphic=True)(jnp.ones(1, complex))
     assert slope[0] == 1j
 
@@ -157,6 +159,16 @@ def test_only_needed_gradients_are_computed(monkeypatch):
     for f in (slope, jax.jit(slope)):
         f(jnp.ones((1, 3, 3)), jnp.ones((1, 1, 2, 2)), jnp.ones(1)).block_until_ready()
     assert asked == [("w",)] * 2
+
+
+def test_one_trace_serves_each_choice_of_gradients_in_any_order():
+    f = jax.jit(lambda x, y: gkj.matmul(x, y))
+    x, y = jnp.arange(22.0).reshape(2, 11)  # a shape whose gradients JAX has not cached
+    pull_backs = jax.vjp(lambda x: f(x, y), x)[1], jax.vjp(lambda y: f(x, y), y)[1]
+    assert_equal([pull_back(1.0)[0] for pull_back in pull_backs], [y, x])
+    for transformed in (f, lambda x, y: jax.vmap(f)(x[None], y[None])[0], jax.checkpoint(f)):
+        for argnums in ((0,), (1,), (0,), (0, 1), (1,)):
+            assert_equal(jax.grad(transformed, argnums)(x, y), [(y, x)[i] for i in argnums])
 
 
 def test_the_call_works_in_xlas_buffers(device, monkeypatch):
