@@ -40,7 +40,7 @@ def richardson_lucy(observed: Any, psfs: np.ndarray, label: str) -> np.ndarray:
         return gk.varying_convolve_grad(image, image, filters, mode=MODE, wrt="x")
 
     estimate, sensitivity = observed, back_project(np.ones_like(observed))
-    for _ in trange(ITERATIONS, desc=label, mininterval=0.5):
+    for _ in trange(ITERATIONS, desc=label, mininterval=0.5, disable=None):
         ratio = observed / gk.varying_convolve(estimate, filters, mode=MODE)
         estimate = estimate * back_project(ratio) / sensitivity
     return gk.asnumpy(estimate)

@@ -103,7 +103,7 @@ def train_on_digits() -> list[float]:
     p = initial_parameters(rng)
     optimizer = gk.LARS(p, PEAK_RATE, lars_coeff=0.005)
     accuracies = []
-    epochs = tqdm(range(EPOCHS), "training", unit="epoch", mininterval=0.5)
+    epochs = tqdm(range(EPOCHS), "training", unit="epoch", mininterval=0.5, disable=None)
     for epoch in epochs:
         optimizer.learning_rate = PEAK_RATE * (1 + math.cos(math.pi * epoch / EPOCHS)) / 2
         order = gk.asarray(rng.permutation(len(images)))

@@ -18,6 +18,7 @@ def run_example(name, folder):
     command = [sys.executable, ROOT / "examples" / f"{name}.py"]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert "%|" not in done.stderr, "a progress bar was written to a log"
     assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert f"Device: the {'GPU' if gk.gpu_available() else 'CPU'}" in done.stdout
     return done.stdout

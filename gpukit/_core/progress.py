@@ -2,6 +2,8 @@
 
 import contextlib
 import sys
+import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -13,6 +15,8 @@ Item = TypeVar("Item")
 STEPS = 1000
 #: Work that ends sooner shows no bar unless one is asked for.
 QUIET_SECONDS = 2.0
+#: The least time between redraws of a bar: on a screen, and in a log that asked for one.
+_SCREEN_SECONDS, _LOG_SECONDS = 0.1, 10.0
 
 
 class _Listener(NamedTuple):
@@ -23,6 +27,7 @@ class _Listener(NamedTuple):
 
 
 _listener: ContextVar[_Listener | None] = ContextVar("listener", default=None)
+_silent = ContextVar("silent", default=False)
 
 
 def check(progress: Any) -> None:
@@ -37,6 +42,7 @@ def check(progress: Any) -> None:
 def reporting(progress: Progress, title: str) -> Iterator[None]:
     """Show the progress of the loops in this block that go through `tracked`."""
     check(progress)
+    progress = False if _silent.get() else progress
     with contextlib.ExitStack() as stack:
         if callable(progress):
             callback = progress
@@ -57,6 +63,16 @@ def reporting(progress: Progress, title: str) -> Iterator[None]:
         listen(0.0)
         yield
         listen(1.0)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Report nothing in this block, which is one of many pieces of some larger work."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def advance(fraction: float) -> None:
@@ -101,14 +117,43 @@ def _shares(items: Iterable[Item], count: int, outer: _Listener) -> Iterator[Ite
             _listener.set(outer)
 
 
+def _in_notebook() -> bool:
+    """Whether this process is a Jupyter kernel. Having imported one is not enough."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
 def _someone_is_watching() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def _bar(stack: contextlib.ExitStack, title: str, delay: float) -> Callable[[int, int], object]:
-    from tqdm.auto import tqdm
+    """A callback that opens a bar after `delay`, so that short work leaves no widget behind."""
+    bar, due = None, time.monotonic() + delay
 
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    bar = tqdm(desc=title, total=STEPS, delay=delay, leave=False, bar_format=layout)
-    stack.enter_context(bar)
-    return lambda done, _: bar.update(done - bar.n)
+    def show(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is not None:
+            bar.update(done - bar.n)
+        elif done < total and time.monotonic() >= due:
+            bar = stack.enter_context(_open_bar(title, done))
+
+    return show
+
+
+def _open_bar(title: str, done: int) -> Any:
+    from tqdm import TqdmWarning
+
+    # Without ipywidgets, a notebook gets a bar of text and needs no warning about it.
+    with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+        from tqdm.auto import tqdm
+
+    return tqdm(
+        desc=title,
+        total=STEPS,
+        initial=done,
+        leave=False,
+        file=sys.stdout if _in_notebook() else sys.stderr,  # a notebook shows stderr as a fault
+        mininterval=_SCREEN_SECONDS if _someone_is_watching() else _LOG_SECONDS,
+        bar_format="{desc}: {percentage:3.0f}%|{bar}| {remaining} left",
+    )
