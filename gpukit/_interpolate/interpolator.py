@@ -12,6 +12,7 @@ from gpukit._core import checks, dtypes
 from gpukit._core import progress as progress_module
 from gpukit._core.job import require_real
 from gpukit._core.progress import Progress, part, reporting
+from gpukit._core.tables import html_table
 from gpukit._core.types import HOST, Array
 from gpukit._interpolate.fit import Options, from_state, make_fit, prepare, stored_options, to_state
 from gpukit._interpolate.local_fit import LocalInterpolant
@@ -198,6 +199,22 @@ class RBFInterpolator:
         (n, dims), where = model.points.shape, operands.place(model.device)
         how = how if self.neighbors else f"{self.solver}, residual {self.residual:.1e}"
         return f"<RBFInterpolator: {n:,} points in {dims}-D, {self.kernel}, {how}, on {where}>"
+
+    def _repr_html_(self) -> str:
+        model = self._fit.model
+        facts = {
+            "points": "{:,} in {}-D".format(*model.points.shape),
+            "values": f"{self._fit.values.dtype}, shape {(len(model.points), *self.d_shape)}",
+            "kernel": self.kernel,
+            "epsilon": self.epsilon,
+            "degree": model.degree,
+            "neighbors": self.neighbors,
+            "solver": self.solver,
+            "residual": None if self.neighbors else f"{self.residual:.1e}",
+            "runs on": operands.place(model.device),
+        }
+        rows = [(name, str(fact)) for name, fact in facts.items() if fact is not None]
+        return html_table((type(self).__name__, ""), rows, labels=2)
 
     def __getstate__(self) -> dict[str, Any]:
         return to_state(self._fit)

@@ -4,9 +4,29 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from gpukit._core.memory import format_bytes
 from gpukit._core.strategy import Strategy
+from gpukit._core.tables import html_table, table
 from gpukit._ops import operands
 from gpukit._ops.dispatch import Inspect
+
+_HEADER = ("name", "available", "workspace", "reason")
+
+
+class _Strategies(list[Strategy]):
+    """A list that shows as a table."""
+
+    def __repr__(self) -> str:
+        return table(_HEADER, self._cells(), labels=len(_HEADER))
+
+    def _repr_html_(self) -> str:
+        return html_table(_HEADER, self._cells(), labels=len(_HEADER))
+
+    def _cells(self) -> list[tuple[str, ...]]:
+        return [
+            (s.name, "yes" if s.available else "no", format_bytes(s.workspace_bytes), s.reason)
+            for s in self
+        ]
 
 
 def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Strategy]:
@@ -23,12 +43,15 @@ def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Stra
     -------
     list of Strategy
         Records with `name`, `available`, `reason` and `workspace_bytes`. Host arrays run the
-        NumPy path under any available name, and take no GPU workspace.
+        NumPy path under any available name, and take no GPU workspace. The list shows as a table.
 
     Examples
     --------
     >>> gk.strategies(gk.matmul, np.ones((2, 3)), np.ones((3, 4)))
-    [Strategy(name='cublas', available=True, reason='', workspace_bytes=0)]
+    name    available  workspace  reason
+    cublas  yes        0 bytes
+    >>> gk.strategies(gk.matmul, np.ones((2, 3)), np.ones((3, 4)))[0]
+    Strategy(name='cublas', available=True, reason='', workspace_bytes=0)
     """
     ours = inspect.isfunction(f) and f.__module__.startswith("gpukit.")
     if not ours or "strategy" not in inspect.signature(f).parameters:
@@ -36,4 +59,4 @@ def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Stra
         raise TypeError(f"f must be a gpukit function with strategies, such as conv2d; got {name}")
     plan = f(*args, **{**kwargs, "out": Inspect})
     with operands.backend("arrays", plan.device >= 0).using(plan.device):
-        return plan.module.strategies(plan.job.problem)
+        return _Strategies(plan.module.strategies(plan.job.problem))

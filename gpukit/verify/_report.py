@@ -1,7 +1,8 @@
 """What `check` found, as records and as a table."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+
+from gpukit._core.tables import html_table, table
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Row:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The outcome of `check`. Printing it gives a table.
+    """The outcome of `check`. It shows as a table, in a terminal or a notebook.
 
     Attributes
     ----------
@@ -51,33 +52,26 @@ class Report:
         return bool(self.rows) and all(row.ok for row in self.rows)
 
     def __repr__(self) -> str:
+        return "\n".join([table(*self._cells(), labels=3), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        return html_table(*self._cells(), labels=3, notes=self._notes())
+
+    def _cells(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+        """The header and the lines of the table, which has a column for each dtype."""
         columns = list(dict.fromkeys(row.dtype for row in self.rows))
         lines: dict[tuple[str, str, str], dict[str, str]] = {}
         for row in self.rows:
             cell = f"{row.error:.2f}" if row.ok else "FAIL"
             lines.setdefault((row.family, row.problem, row.strategy), {})[row.dtype] = cell
         cells = [(*key, *(line.get(dtype, "") for dtype in columns)) for key, line in lines.items()]
+        return ("family", "problem", "strategy", *columns), cells
+
+    def _notes(self) -> list[str]:
         failures = [row for row in self.rows if not row.ok]
         place = f"on {self.gpu}" if self.gpu else "on the NumPy path; no GPU was checked"
-        return "\n".join(
-            [
-                table(("family", "problem", "strategy", *columns), cells, labels=3),
-                "Figures are the worst element's error over its bound; 1 is the most that passes.",
-                *(
-                    f"FAIL {r.family} {r.problem} {r.dtype} {r.strategy}: {r.detail}"
-                    for r in failures
-                ),
-                f"{len(self.rows) - len(failures)} of {len(self.rows)} checks passed {place}.",
-            ]
-        )
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
-    """Aligned columns: the first `labels` to the left, the rest to the right."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        sides = "<" * labels + ">" * len(cells)
-        return "  ".join(map(format, cells, map("{}{}".format, sides, widths))).rstrip()
-
-    return "\n".join(map(line, (header, *rows)))
+        return [
+            "Figures are the worst element's error over its bound; 1 is the most that passes.",
+            *(f"FAIL {r.family} {r.problem} {r.dtype} {r.strategy}: {r.detail}" for r in failures),
+            f"{len(self.rows) - len(failures)} of {len(self.rows)} checks passed {place}.",
+        ]
