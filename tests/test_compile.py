@@ -10,7 +10,7 @@ import pytest
 import gpukit as gk
 from gpukit._core import dtypes
 from gpukit._core.rbf import KERNELS
-from gpukit._cuda import compiler, gemm_shapes, small_shapes
+from gpukit._cuda import compiler, gemm_shapes, small_shapes, stencil_shapes
 from gpukit._cuda.direct_shapes import shape_of
 from gpukit._cuda.rbf_shapes import narrow_shape
 from gpukit._ops.dispatch import Inspect
@@ -79,6 +79,19 @@ def gemms(view, capability):
             yield ", ".join((view, *kernel.arguments))
 
 
+def stencils(name):
+    """For each real dtype in turn, the most taps and channels, with and without wide loads."""
+    filters = ((1, 3, 3), (4, 3, 3), (3, 5, 5), (1, 7, 7), (2, 1, 9), (1, 9, 9))
+    types = itertools.cycle([*dtypes.REALS, dtypes.FLOAT32])
+    for (k, r, s), aligned, dtype in zip(filters * 2, [True] * 6 + [False] * 6, types, strict=False):
+        x, w = np.ones((1, 64, 64), dtype), np.ones((k, 1, r, s), dtype)
+        problem = gk.conv2d(x, w, padding="same", out=Inspect).job.problem
+        if not stencil_shapes.obstacle(problem):
+            patch = compiler.template("Patch", *stencil_shapes.patch_of(problem, name, aligned))
+            lanes = [32 if aligned else 1] * (name == "w")
+            yield ", ".join(map(compiler.spelling, (dtype, dtype, patch, 1, *lanes)))
+
+
 def smalls():
     sides = ((4, 4, 4, False), (24, 24, 24, False), (31, 7, 18, False), (4, 32, 13, True))
     for (i, dtype), (*mnk, one_y) in itertools.product(enumerate(dtypes.FLOATING), sides):
@@ -142,6 +155,8 @@ VARIANTS = {
     ("conv/im2col.cu", "im2col"): [f"{last}, {pair}" for last in LAYOUTS for pair in WIDENED],
     ("conv/im2col.cu", "relayout"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
     ("conv/im2col.cu", "col2im"): [f"{last}, {t}" for last in LAYOUTS for t in FLOATING],
+    ("conv/stencil.cu", "stencil"): list(stencils("y")),
+    ("conv/stencil.cu", "stencil_weights"): list(stencils("w")),
     ("conv/repack.cu", "repack"): ["u16", "u32", "u64"],
     ("gemm/patches.cu", "gemm"): list(gemms("Patches", 90)),
     ("gemm/strided.cu", "gemm"): list(gemms("Strided", 90))[::7],

@@ -136,7 +136,7 @@ def test_workspaces_are_bounded(cupy, limit):
 
 
 def test_auto_takes_no_kernel_that_has_not_run_on_a_gpu():
-    for name in ("implicit_gemm", "gemm", "small", "skinny"):
+    for name in ("stencil", "implicit_gemm", "gemm", "small", "skinny"):
         candidates = [gk.Strategy(name), gk.Strategy("cublas")]
         assert choice.choose("auto", candidates).name == "cublas"
         assert choice.choose(name, candidates).name == name

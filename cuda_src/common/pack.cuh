@@ -35,6 +35,18 @@ __device__ inline Pack<T, N> load_pack(const T* first) {
   return pack;
 }
 
+// An aligned pack from global memory that no one writes or, if not `present`, zeros.
+template <int N, class T>
+__device__ inline Pack<T, N> load_pack_or_zeros(const T* first, bool present) {
+  Pack<T, N> pack;
+  using W = Word<alignof(Pack<T, N>)>;
+  W words[sizeof(pack) / sizeof(W)];
+#pragma unroll
+  for (int i = 0; i < sizeof(pack) / sizeof(W); ++i) words[i] = ptx::load_or_zero<W>((const W*)first + i, present);
+  memcpy(&pack, words, sizeof(pack));
+  return pack;
+}
+
 template <int N, class T>
 __device__ inline void store_pack(T* aligned, Pack<T, N> pack) {
   using W = Word<alignof(Pack<T, N>)>;

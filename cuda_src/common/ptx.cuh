@@ -77,6 +77,33 @@ __device__ inline T* dynamic_shared() {
   return reinterpret_cast<T*>(words);
 }
 
+// `origin + index`. Given that sum in C++, the compiler adds up the parts of the origin afresh.
+template <class T>
+__device__ inline const T* element(const T* origin, int index) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(origin) : "r"(index), "n"(sizeof(T)));
+  return origin;
+}
+
+// A word of global memory that no one writes or, with no read, zero. A conditional load in C++ draws
+// the whole sum for its address under the condition, where it is not shared with its neighbours'.
+template <class W>
+__device__ inline W load_or_zero(const void* global, bool load) {
+  W word = {};
+#define GK_LOAD(FORM, ADDRESS, CONDITION, ...)                                                       \
+  asm("{ .reg .pred p; setp.ne.b32 p, " CONDITION ", 0; @p ld.global.nc" FORM ", [" ADDRESS "]; }" \
+      : __VA_ARGS__ : "l"(global), "r"(int(load)))
+  if constexpr (sizeof(W) == 2) GK_LOAD(".b16 %0", "%1", "%2", "+h"(word));
+  else if constexpr (sizeof(W) == 4) GK_LOAD(".b32 %0", "%1", "%2", "+r"(word));
+  else if constexpr (sizeof(W) == 8) GK_LOAD(".v2.b32 {%0,%1}", "%2", "%3", "+r"(word.x), "+r"(word.y));
+  else GK_LOAD(".v4.b32 {%0,%1,%2,%3}", "%4", "%5", "+r"(word.x), "+r"(word.y), "+r"(word.z), "+r"(word.w));
+#undef GK_LOAD
+  return word;
+}
+
+// Makes the compiler take `value` as changed here, so that no use of it moves up past this point.
+__device__ inline void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+__device__ inline void pin(int& value) { asm volatile("" : "+r"(value)); }
+
 // Starts a copy from global to shared memory, which `wait_for_copies` ends. Before Ampere it waits.
 template <class T>
 __device__ inline void copy_async(T* shared, const T* global) {

@@ -51,28 +51,6 @@ __device__ inline void wait_out_phase(u64* barrier, u32 parity) {
 
 // Copies
 
-// `origin + index` in one instruction. The compiler would take four, to add up the origin afresh.
-template <class T>
-__device__ inline const T* element(const T* origin, i32 index) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(origin) : "r"(index), "n"(sizeof(T)));
-  return origin;
-}
-
-// A word of global memory that no one writes or, with no read, zero. A conditional load in C++ draws
-// the whole sum for its address under the condition, where it is not shared with its neighbours'.
-template <class W>
-__device__ inline W load_or_zero(const void* global, bool load) {
-  W word = {};
-#define GK_LOAD(FORM, ADDRESS, CONDITION, ...)                                                       \
-  asm("{ .reg .pred p; setp.ne.b32 p, " CONDITION ", 0; @p ld.global.nc" FORM ", [" ADDRESS "]; }" \
-      : __VA_ARGS__ : "l"(global), "r"(int(load)))
-  if constexpr (sizeof(W) == 2) GK_LOAD(".b16 %0", "%1", "%2", "+h"(word));
-  else if constexpr (sizeof(W) == 4) GK_LOAD(".b32 %0", "%1", "%2", "+r"(word));
-  else GK_LOAD(".v4.b32 {%0,%1,%2,%3}", "%4", "%5", "+r"(word.x), "+r"(word.y), "+r"(word.z), "+r"(word.w));
-#undef GK_LOAD
-  return word;
-}
-
 // Starts a copy of 8 or 16 bytes or, with no read, of as many zeros.
 template <int BYTES>
 __device__ inline void copy_or_zero(void* shared, const void* global, bool copy) {
@@ -152,9 +130,6 @@ template <int STILL_RUNNING>
 __device__ inline void wait_for_groups() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(STILL_RUNNING) : "memory");
 }
-
-// Keeps the compiler from moving a use of `value` across the wait for the group that writes it.
-__device__ inline void pin(f32& value) { asm volatile("" : "+f"(value)::"memory"); }
 
 // Starts d = a b, plus d if `add`: 64 x (8 BLOCKS) results over 32 bytes of terms, with each warp's
 // 16 rows laid out as for `mma`. `a` and `b` describe tiles in shared memory.

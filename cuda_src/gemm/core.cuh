@@ -188,11 +188,13 @@ gemm(Out* __restrict__ c, const typename Format::Element* __restrict__ a,
   Shared& block = ptx::swizzle_aligned_shared<Shared>();
   if (threadIdx.x == 0) block.init();
   __syncthreads();
+  // Of the 256 registers of a pair of threads, the multiplier needs more for splits and for float64.
+  constexpr int FOR_LOADERS = Shared::SPLIT || same<Out, f64> ? 88 : 104;
   if (threadIdx.x < LOADERS) {
-    ptx::set_registers<88, false>();
+    ptx::set_registers<FOR_LOADERS, false>();
     block.load(a, b, bias, view, schedule);
   } else {
-    ptx::set_registers<168, true>();
+    ptx::set_registers<256 - FOR_LOADERS, true>();
     block.template compute<RUN>(c, convert<Acc<Out>>(scale), schedule);
   }
 }

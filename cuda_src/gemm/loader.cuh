@@ -79,7 +79,7 @@ struct Loader {
         present[unit][load] = Access::FENCED ? source.fence.holds(source.rows.positions[row] + position) : position != BEYOND;
         addresses[unit][load] = ptx::element(source.origin, source.rows.offsets[row] + source.terms.offsets[k]);
         if constexpr (!COPIES) {
-          const auto run = ptx::load_or_zero<Word<WIDTH * sizeof(T)>>(addresses[unit][load], present[unit][load]);
+          const auto run = load_pack_or_zeros<WIDTH>(addresses[unit][load], present[unit][load]);
           memcpy(held[unit].at + load * WIDTH, &run, sizeof(run));
         }
       }

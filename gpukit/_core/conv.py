@@ -17,7 +17,7 @@ from gpukit._core.types import Array, DType, Shape
 
 #: The order is that of `Mode` in cuda_src/conv/edges.cuh.
 MODES = ("constant", "reflect", "mirror", "nearest", "wrap")
-STRATEGIES = ("im2col", "direct", "implicit_gemm", "fft")
+STRATEGIES = ("im2col", "direct", "implicit_gemm", "stencil", "fft")
 
 
 @dataclass(frozen=True)

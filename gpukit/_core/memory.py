@@ -11,6 +11,8 @@ from gpukit._core.types import Array, DType, Shape
 
 #: Deciding overlap is NP-hard. Past this many candidates, two regions count as overlapping.
 _OVERLAP_EFFORT: Any = 100_000
+#: The most elements that a kernel with 32-bit offsets can span.
+LONGEST_SPAN = 2**31 - 1
 
 
 class Region(NamedTuple):

@@ -11,7 +11,7 @@ from gpukit._core.memory import format_bytes
 DEFAULT_WORKSPACE = 256 * 2**20
 
 #: "auto" passes these over: "fft" for its errors, and the others as they have not run on a GPU.
-_BY_NAME_ONLY = ("fft", "implicit_gemm", "gemm", "small", "skinny")
+_BY_NAME_ONLY = ("fft", "stencil", "implicit_gemm", "gemm", "small", "skinny")
 
 
 @dataclass(frozen=True)

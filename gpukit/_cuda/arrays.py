@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -39,7 +40,13 @@ def synchronize() -> None:
 def per_stream(make: Callable[[], Held]) -> Callable[[], Held]:
     """Memoise device tables for each stream, as they are filled and freed in stream order."""
     of_stream = functools.lru_cache(maxsize=8)(lambda stream: make())
-    return lambda: of_stream(cupy.cuda.get_current_stream().ptr)
+    lock = threading.Lock()
+
+    def held() -> Held:
+        with lock:  # the loser of a race would get tables that nothing keeps alive
+            return of_stream(cupy.cuda.get_current_stream().ptr)
+
+    return held
 
 
 def free_memory() -> int:
@@ -117,6 +124,13 @@ def contiguous(array: Array, dtype: DType | None = None) -> Array:
     if array.flags.c_contiguous and array.dtype == dtype:
         return array
     return copy(array, empty(array.shape, dtype))
+
+
+def within_reach(array: Array) -> Array:
+    """`array` or, if it is a view that 32-bit offsets cannot span, a copy."""
+    strides = zip(array.shape, array.strides, strict=True)
+    span = sum((length - 1) * abs(stride) for length, stride in strides)
+    return array if span < memory.LONGEST_SPAN * array.itemsize else contiguous(array)
 
 
 def clear(array: Array) -> Array:

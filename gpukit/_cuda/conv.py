@@ -1,5 +1,6 @@
 """Convolution on a GPU: choosing a strategy, and what all of them share."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,6 +18,7 @@ from gpukit._cuda.conv_choice import prefers_direct
 from gpukit._cuda.direct import Direct
 from gpukit._cuda.im2col import Im2col
 from gpukit._cuda.implicit_gemm import ImplicitGemm
+from gpukit._cuda.stencil import Stencil
 
 _BIAS_SUMS = (0, 3, 4)
 
@@ -75,23 +77,26 @@ def conv2d(problem: ConvProblem) -> Callable[..., None]:
 
 def conv2d_grad(problem: ConvProblem) -> Callable[..., None]:
     """The runner, `(dout, x, w, bias, *gradients)`."""
-    p, method = problem, _choose(problem)
+    p, methods = problem, _for_each_gradient(problem)
+    scratch_size = _bias_scratch(p, sum(m.workspace_bytes for m in set(methods.values())))
 
     def run(dy: Array, x: Array, w: Array, bias: None, *gradients: Array) -> None:
-        dy, scratch = (
-            p.output_view(dy),
-            arrays.empty((_bias_scratch(p, method),), dtypes.accumulator(p.dtype)),
-        )
-        filters, workspace = method.prepare(p.filter_view(w) if "x" in p.passes else None)
+        dy, scratch = p.output_view(dy), arrays.empty((scratch_size,), dtypes.accumulator(p.dtype))
+        claimed = {
+            method: method.prepare(p.filter_view(w) if method is methods.get("x") else None)
+            for method in dict.fromkeys(methods.values())
+        }
         for name, gradient in zip(p.wrt, gradients, strict=True):
             if name == "bias":
                 reduce.sum_axes(dy, _BIAS_SUMS, gradient, scratch)
             elif not p.has_terms:
                 arrays.clear(gradient)
             elif name == "x":
-                method.input_gradient(dy, filters, gradient, workspace)
+                filters, workspace = claimed[methods[name]]
+                methods[name].input_gradient(dy, filters, gradient, workspace)
             else:
-                method.weight_gradient(dy, p.image_view(x), gradient, workspace)
+                workspace = claimed[methods[name]][1]
+                methods[name].weight_gradient(dy, p.image_view(x), gradient, workspace)
 
     return run
 
@@ -100,19 +105,19 @@ _METHODS: dict[str, Callable[[ConvProblem], Any]] = {
     "im2col": lambda p: Im2col(p, kernels.capability()),
     "direct": lambda p: Direct(p, kernels.most_shared()),
     "implicit_gemm": lambda p: ImplicitGemm(p, gemm.card()),
+    "stencil": Stencil,
     "fft": _Fft,
 }
 
 
 def _candidates(p: ConvProblem, names: Iterable[str]) -> list[tuple[Strategy, Any]]:
     methods = {name: _METHODS[name](p) for name in names}
-    if "direct" in methods and prefers_direct(p, methods["direct"].instructions):
+    if {"im2col", "direct"} <= set(methods) and prefers_direct(p, kernels.most_shared()):
         methods = {"direct": None} | methods
     candidates = []
     for name, method in methods.items():
-        workspace = (
-            method.workspace_bytes + _bias_scratch(p, method) * dtypes.accumulator(p.dtype).itemsize
-        )
+        scratch = _bias_scratch(p, method.workspace_bytes) * dtypes.accumulator(p.dtype).itemsize
+        workspace = method.workspace_bytes + scratch
         listed = strategy.needing(name, workspace, p.preferences.workspace_limit)
         candidates.append(
             (Strategy(name, False, method.obstacle) if method.obstacle else listed, method)
@@ -126,14 +131,22 @@ def _choose(p: ConvProblem) -> Any:
     return candidates[strategy.choose(p.preferences.strategy, list(candidates))]
 
 
-def _bias_scratch(p: ConvProblem, method: Any) -> int:
+def _for_each_gradient(p: ConvProblem) -> dict[str, Any]:
+    """The method for each pass. With no workspace limit to share, "auto" chooses them apart."""
+    together = dict.fromkeys(p.passes, _choose(p))
+    if (
+        len(p.passes) < 2
+        or p.preferences.strategy != "auto"
+        or p.preferences.workspace_limit is not None
+    ):
+        return together
+    apart = {name: _choose(dataclasses.replace(p, wrt=(name,))) for name in p.passes}
+    return together if type(apart["x"]) is type(apart["w"]) else apart
+
+
+def _bias_scratch(p: ConvProblem, workspace: int) -> int:
     """The partial sums of the bias gradient, which make do with what the limit leaves."""
-    wanted, limit = (
-        reduce.scratch_size(p.output_shape, _BIAS_SUMS) * ("bias" in p.wrt),
-        p.preferences.workspace_limit,
-    )
-    if limit is None:
+    wanted = reduce.scratch_size(p.output_shape, _BIAS_SUMS) * ("bias" in p.wrt)
+    if (limit := p.preferences.workspace_limit) is None:
         return wanted
-    return min(
-        wanted, max(limit - method.workspace_bytes, 0) // dtypes.accumulator(p.dtype).itemsize
-    )
+    return min(wanted, max(limit - workspace, 0) // dtypes.accumulator(p.dtype).itemsize)

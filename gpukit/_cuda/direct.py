@@ -40,8 +40,6 @@ class Direct:
         self._shapes = {name: shape_of(p, name, most_shared) for name in p.passes}
         self._wide, limit = dtypes.accumulator(p.dtype), p.preferences.workspace_limit
         self._tables = arrays.per_stream(self._upload)
-        #: An estimate of the instructions that all the passes take.
-        self.instructions = sum(shape.instructions for shape in self._shapes.values())
         self.obstacle, self.workspace_bytes = "", 0
         for shape in self._shapes.values():
             for walk, length in (

@@ -1,5 +1,6 @@
 """The shape of a "direct" kernel and of its blocks: pure functions of the problem."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -16,6 +17,15 @@ _MOST_SHARED = 100 * 2**10
 _PER_ELEMENT, _PER_BLOCK = 12, 300 * THREADS
 
 
+class Work(NamedTuple):
+    """About how much a whole pass does."""
+
+    multiply_adds: float
+    #: Staged in shared memory, or stored.
+    elements: float
+    stagings: float
+
+
 class Shape(NamedTuple):
     """How one pass runs."""
 
@@ -29,10 +39,12 @@ class Shape(NamedTuple):
     runs: int
     pitch: int
     shared_bytes: int
-    #: An estimate of the instructions in the whole pass.
+    #: An estimate of the instructions in the whole pass, by which a shape is chosen.
     instructions: int
+    work: Work
 
 
+@functools.lru_cache(maxsize=8)
 def shape_of(problem: ConvProblem, name: str, most_shared: int) -> Shape:
     """The cheapest shape for the pass that gives "y", "x" or "w"."""
     p, adjoint, size = problem, name == "x", dtypes.accumulator(problem.dtype).itemsize
@@ -70,8 +82,12 @@ def shape_of(problem: ConvProblem, name: str, most_shared: int) -> Shape:
         per_piece = _PER_ELEMENT * lines * pitch + outputs * rows.width * columns.width * (
             size // 4
         )
-        work = blocks * (_PER_BLOCK + pieces * per_piece + _PER_ELEMENT * outputs)
-        return Shape(rows, columns, chunk, run, height, runs, pitch, shared, work)
+        instructions = blocks * (_PER_BLOCK + pieces * per_piece + _PER_ELEMENT * outputs)
+        stagings = blocks * pieces * _banks(rows, height) * _banks(columns, runs * run)
+        results_moved = stagings * chunk * height * pitch if name == "w" else blocks * outputs
+        multiply_adds = stagings * outputs * rows.width * columns.width
+        work = Work(multiply_adds, stagings * lines * pitch + results_moved, stagings)
+        return Shape(rows, columns, chunk, run, height, runs, pitch, shared, instructions, work)
 
     shapes = (
         candidate(h, runs)
@@ -86,3 +102,10 @@ def _pieces(walk: Walk) -> int:
     """About how many pieces a strip has."""
     phases = 1 if walk.adjoint else min(walk.steps[2], walk.axis.taps)
     return phases * walk.splits * (1 + walk.axis.linear)
+
+
+def _banks(walk: Walk, length: int) -> float:
+    """About how many tiles a strip takes its sources from."""
+    axis = walk.axis
+    crossed = (length + walk.width - 1) * walk.steps[0] * (axis.tiles - 1) / axis.outputs
+    return min(1 + crossed, axis.tiles) if walk.weigh == "SOURCES" else 1

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpukit._core import memory
 from gpukit._core.types import Array, DType
-from gpukit._cuda import arrays, gemm_shapes, kernels
-from gpukit._cuda.gemm_shapes import LONGEST_SPAN, THREADS, Access, Card, Format, Tiling
+from gpukit._cuda import gemm_shapes, kernels
+from gpukit._cuda.gemm_shapes import THREADS, Access, Card, Format, Tiling
 
 
 def card() -> Card:
@@ -27,12 +27,6 @@ def placed(array: Array) -> Placed:
     """Where `array` lies."""
     alignment = math.gcd(array.data.ptr, 16) // array.itemsize
     return Placed(array.dtype, memory.element_strides(array), alignment)
-
-
-def within_reach(array: Array) -> Array:
-    """`array` or, if it is a view that the core's offsets cannot span, a copy."""
-    low, high = memory.region(array).bounds()
-    return array if high - low <= LONGEST_SPAN * array.itemsize else arrays.contiguous(array)
 
 
 class View(NamedTuple):

@@ -12,8 +12,8 @@ from gpukit._core.boxes import ceil_div
 from gpukit._core.types import DType
 from gpukit._cuda.compiler import spelling, template
 
-#: These three are those of cuda_src/gemm/core.cuh. Offsets within one product are 32-bit.
-THREADS, TABLE_BYTES, LONGEST_SPAN = 512, 15 * 2**10, 2**31 - 1
+#: As in cuda_src/gemm/core.cuh.
+THREADS, TABLE_BYTES = 512, 15 * 2**10
 
 #: `(rows, columns, warps down the rows)`. The last list needs the registers that Hopper can move.
 _WARPGROUP_TILES = ((128, 128, 8), (64, 256, 4), (256, 64, 8), (128, 64, 8), (64, 128, 4))

@@ -12,7 +12,7 @@ from gpukit._core import dtypes
 from gpukit._core.conv import ConvProblem
 from gpukit._core.strategy import DEFAULT_WORKSPACE
 from gpukit._core.types import Array, DType, Shape
-from gpukit._cuda import arrays, edges, gemm, gemm_shapes, patch_view, reduce
+from gpukit._cuda import arrays, edges, gemm_shapes, patch_view, reduce
 from gpukit._cuda.gemm_shapes import Card
 from gpukit._cuda.patch_view import Pass
 
@@ -112,11 +112,11 @@ class ImplicitGemm:
         p = self._problem
         if self._extends:
             return edges.repack(x, workspace["x"], (p.rows.before, p.columns.before), p.mode)
-        return edges.repack(x, workspace["x"]) if "x" in workspace else gemm.within_reach(x)
+        return edges.repack(x, workspace["x"]) if "x" in workspace else arrays.within_reach(x)
 
     def _outputs(self, dy: Array, workspace: _Workspace) -> Array:
         if "dy" not in workspace:
-            return gemm.within_reach(dy)
+            return arrays.within_reach(dy)
         if not workspace.has_dy:
             edges.repack(dy, workspace["dy"])
             workspace.has_dy = True
@@ -125,7 +125,7 @@ class ImplicitGemm:
     def _filters(self, w: Array, workspace: _Workspace) -> Array:
         if "w" in workspace:
             return arrays.copy(w, workspace["w"].reshape(w.shape))
-        return gemm.within_reach(w)
+        return arrays.within_reach(w)
 
 
 def _without_margins(p: ConvProblem) -> ConvProblem:

@@ -11,7 +11,7 @@ from gpukit._core import dtypes, strategy
 from gpukit._core.matmul import STRATEGIES, MatmulProblem, computed_shape, without_copies
 from gpukit._core.strategy import Strategy
 from gpukit._core.types import Array, Shape
-from gpukit._cuda import arrays, contraction, gemm_shapes, matrices, reduce, strided_view
+from gpukit._cuda import arrays, contraction, gemm_shapes, long_sums, reduce, strided_view
 from gpukit._cuda.contraction import Step
 from gpukit._cuda.matvec import Matvec
 from gpukit._cuda.small import Small
@@ -104,10 +104,10 @@ class _OnTensorCores(_Contractions):
                 None if limit is None else limit - self.workspace_bytes,
             )
             parts = strided_view.parts_wanted(
-                shapes, form, matrices.most_parts(size, p.dtype, left)
+                shapes, form, long_sums.most_parts(size, p.dtype, left)
             )
             self._contract[name] = functools.partial(strided_view.prepare, most_parts=parts)
-            self.workspace_bytes += matrices.part_bytes(parts, size, p.dtype)
+            self.workspace_bytes += long_sums.part_bytes(parts, size, p.dtype)
 
 
 def _prepare(

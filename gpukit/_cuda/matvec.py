@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem
 from gpukit._core.types import Array
-from gpukit._cuda import arrays, kernels, matrices
+from gpukit._cuda import arrays, kernels, long_sums, matrices
 
 _THREADS = 256
 #: Sums are cut into parts until this many warps share the work, or none has more terms than this.
@@ -34,10 +34,10 @@ class Matvec:
                 self.obstacle = "it broadcasts only a vector that the stack's rows are summed with"
             self._by_terms = False
         size = self._count * (p.k if p.wrt else self._outputs)
-        self._room = matrices.most_parts(size, p.dtype, p.preferences.workspace_limit)
+        self._room = long_sums.most_parts(size, p.dtype, p.preferences.workspace_limit)
         parts = max(self._parts(by_terms, not p.wrt) for by_terms in (False, True))
         sums = not p.wrt or ("y" if self._matrix_is_x else "x") in p.wrt
-        self.workspace_bytes = matrices.part_bytes(min(parts, self._room), size, p.dtype) * sums
+        self.workspace_bytes = long_sums.part_bytes(min(parts, self._room), size, p.dtype) * sums
 
     def product(self, x: Array, y: Array, alpha: Array, out: Array) -> None:
         """Multiply."""
@@ -85,7 +85,7 @@ class Matvec:
             width = 1
         parts = self._parts(by_terms, forward)
         parts = parts if sums is None else min(parts, self._room)
-        sums, add_parts = matrices.in_parts(sums, parts)
+        sums, add_parts = long_sums.in_parts(sums, parts)
         lines = ceil_div(columns, 32 * width) if down else rows
         length = (
             ceil_div(rows, parts) if down else ceil_div(columns, 32 * width * parts) * 32 * width

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpukit._core import memory
 from gpukit._core.conv import Axis, ConvProblem
 from gpukit._core.types import Array, DType, Shape
 from gpukit._cuda import arrays, gemm, gemm_shapes, kernels, patch_runs
@@ -19,10 +20,7 @@ _LONGEST_STRIDE = 256
 
 def obstacle(p: ConvProblem) -> str:
     """Why the view cannot address `p`, if it cannot."""
-    if (
-        max(map(math.prod, (p.image_shape, p.output_shape, p.filter_shape)))
-        > gemm_shapes.LONGEST_SPAN
-    ):
+    if max(map(math.prod, (p.image_shape, p.output_shape, p.filter_shape))) > memory.LONGEST_SPAN:
         return "it takes arrays of fewer than 2^31 elements"
     if _farthest(p.rows) << _column_bits(p) >= 2**30:
         return "the padded image is too large for its 32-bit positions"

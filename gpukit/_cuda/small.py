@@ -7,7 +7,7 @@ from gpukit._core import dtypes
 from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem
 from gpukit._core.types import Array
-from gpukit._cuda import arrays, kernels, matrices, small_shapes
+from gpukit._cuda import arrays, kernels, long_sums, matrices, small_shapes
 from gpukit._cuda.small_shapes import LONGEST_SIDE, Shape, Stored
 
 #: A tall matrix is cut into slices of this many rows.
@@ -28,9 +28,9 @@ class Small:
         self.obstacle, self.workspace_bytes, self._parts = self._obstacle(), 0, 1
         if tall and "y" in p.wrt:
             wanted = max(min(_PARTS, self._rows // 512), ceil_div(self._rows, _PART_ROWS), 1)
-            room = matrices.most_parts(p.k * p.n, p.dtype, p.preferences.workspace_limit)
+            room = long_sums.most_parts(p.k * p.n, p.dtype, p.preferences.workspace_limit)
             self._parts = min(wanted, room)
-            self.workspace_bytes = matrices.part_bytes(self._parts, p.k * p.n, p.dtype)
+            self.workspace_bytes = long_sums.part_bytes(self._parts, p.k * p.n, p.dtype)
 
     def _obstacle(self) -> str:
         p = self._problem
@@ -61,7 +61,7 @@ class Small:
     ) -> None:
         """Those of `dx` and `dy` that are not None."""
         p, absent = self._problem, (None, False)
-        parts, add_parts = matrices.in_parts(dy, self._parts)
+        parts, add_parts = long_sums.in_parts(dy, self._parts)
         arguments = [
             self._rows_of(dout, (*p.batch, p.m, p.n), False),
             absent if dy is None else self._x(x),

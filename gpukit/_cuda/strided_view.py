@@ -7,7 +7,7 @@ from gpukit._core import dtypes, memory
 from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem, roles
 from gpukit._core.types import Array, Shape
-from gpukit._cuda import gemm, gemm_shapes, kernels, matrices
+from gpukit._cuda import arrays, gemm, gemm_shapes, kernels, long_sums
 from gpukit._cuda.contraction import Step
 from gpukit._cuda.gemm import Launch, Placed
 from gpukit._cuda.gemm_shapes import Card, Format, Index, Products, Tiling
@@ -19,7 +19,7 @@ _AXES = 6
 def obstacle(p: MatmulProblem) -> str:
     """Why the core cannot run `p`, if it cannot."""
     sizes = map(math.prod, (p.x_shape, p.y_shape, (*p.batch, p.m, p.n)))
-    if max(sizes) > gemm_shapes.LONGEST_SPAN:
+    if max(sizes) > memory.LONGEST_SPAN:
         return "it takes arrays of fewer than 2^31 elements"
     if sum(length > 1 for length in p.batch) >= _AXES:
         return f"it takes at most {_AXES - 1} batch axes"
@@ -33,11 +33,11 @@ def parts_wanted(shapes: tuple[Shape, Shape, Shape], form: Format, most: int) ->
 
 def prepare(a: Array, b: Array, c: Array, alpha: float, tf32: bool, most_parts: int) -> list[Step]:
     """The steps that set `c`, a view of all of a contiguous array, to `alpha * sum(a * b)`."""
-    a, b = gemm.within_reach(a), gemm.within_reach(b)
+    a, b = arrays.within_reach(a), arrays.within_reach(b)
     places = tuple(map(gemm.placed, (a, b, c)))
     shapes = (a.shape, b.shape, c.shape)
     launch, parts = _launch(kernels.current_device(), gemm.card(), shapes, places, tf32, most_parts)
-    written, add_parts = matrices.in_parts(c, parts)
+    written, add_parts = long_sums.in_parts(c, parts)
     return [functools.partial(launch, written, (a, b), None, alpha), add_parts]
 
 

@@ -126,6 +126,9 @@ inline double rough_reciprocal(double a) { return high_word(1 / high_word(a)); }
 template <class T> inline T* dynamic_shared() { return static_cast<T*>(emulator::dynamic_shared); }
 template <class T> inline void copy_async(T* shared, const T* global) { *shared = *global; }
 inline void wait_for_copies() {}
+template <class T> inline const T* element(const T* origin, int index) { return origin + index; }
+template <class W> inline W load_or_zero(const void* global, bool load) { return load ? *(const W*)global : W{}; }
+template <class T> inline void pin(T&) {}
 inline float f16_to_f32(unsigned short bits) { return emulator::bit_cast<_Float16>(bits); }
 inline unsigned short f32_to_f16(float a) { return emulator::bit_cast<unsigned short>(_Float16(a)); }
 }  // namespace gk::ptx

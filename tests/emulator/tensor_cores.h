@@ -33,9 +33,6 @@ inline void wait_out_phase(u64* barrier, u32 parity) {
   if (((Mbarrier*)barrier)->parity == parity) emulator::wait_while(&((Mbarrier*)barrier)->parity, parity);
 }
 
-template <class T> inline const T* element(const T* origin, i32 index) { return origin + index; }
-template <class W> inline W load_or_zero(const void* global, bool load) { return load ? *(const W*)global : W{}; }
-
 template <int BYTES>
 inline void copy_or_zero(void* shared, const void* global, bool copy) {
   using W = select<BYTES == 16, uint4, uint2>;
@@ -122,7 +119,6 @@ GK_FAST inline void mma(f64 (&d)[4], f64 upper, f64 lower, f64 b) {
 
 template <int REGISTERS, bool MORE> inline void set_registers() {}
 inline void fence_shared() {}
-inline void pin(f32&) {}
 
 // A row of the matrix that a descriptor describes.
 template <class E, bool TRANSPOSED>
