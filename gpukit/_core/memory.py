@@ -1,7 +1,7 @@
 """Where arrays lie in memory, on the host or a GPU. Nothing here reads their values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -78,14 +78,56 @@ def region(array: Array) -> Region:
 
 def find_overlap(regions: Sequence[Region]) -> tuple[int, int] | None:
     """The indices of two regions that share a byte, if there are any."""
-    open_regions: list[tuple[int, int]] = []
-    for (low, high), i in sorted((r.bounds(), i) for i, r in enumerate(regions)):
-        open_regions = [(end, j) for end, j in open_regions if end > low]
-        for _, j in open_regions:
-            if regions[i].overlaps(regions[j]):
-                return min(i, j), max(i, j)
-        open_regions.append((high, i))
+    for i, j in _suspects(dict(enumerate(regions))):
+        if regions[i].overlaps(regions[j]):
+            return min(i, j), max(i, j)
     return None
+
+
+def _suspects(regions: dict[int, Region]) -> Iterator[tuple[int, int]]:
+    """Pairs of keys that include every overlap, and for slices of one array few other pairs."""
+    for cluster in _clusters(regions):
+        if folded := _folded(cluster):
+            yield from _suspects(folded)
+            continue
+        open_ends: list[tuple[int, int]] = []
+        for i, here in cluster.items():
+            low, high = here.bounds()
+            open_ends = [(end, j) for end, j in open_ends if end > low]
+            yield from ((i, j) for _, j in open_ends)
+            open_ends.append((high, i))
+
+
+def _clusters(regions: dict[int, Region]) -> list[dict[int, Region]]:
+    """Each run of several regions whose bounds meet, in order of address."""
+    clusters: list[dict[int, Region]] = []
+    end = -math.inf
+    for (low, high), i in sorted((r.bounds(), i) for i, r in regions.items() if 0 not in r.shape):
+        if low >= end:
+            clusters.append({})
+        clusters[-1][i] = regions[i]
+        end = max(end, high)
+    return [cluster for cluster in clusters if len(cluster) > 1]
+
+
+def _folded(cluster: dict[int, Region]) -> dict[int, Region] | None:
+    """The regions modulo a row, which divides the longest stride of each, if all lie within one.
+
+    Views that interleave, as the columns of a matrix do, have bounds that all meet. They are told
+    apart by where they lie in a row.
+    """
+    row = math.gcd(*(max(map(abs, r.strides), default=0) for r in cluster.values()))
+    if not row:
+        return None
+    first, folded = next(iter(cluster.values())).bounds()[0], {}
+    for i, whole in cluster.items():
+        part = whole._replace(strides=tuple(s if s % row else 0 for s in whole.strides))
+        low, high = part.bounds()
+        start = (low - first) % row
+        if start + high - low > row:
+            return None
+        folded[i] = part._replace(address=part.address - low + start)
+    return folded
 
 
 def without_repeats(array: Array) -> Array:
