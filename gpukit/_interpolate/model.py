@@ -12,7 +12,7 @@ from gpukit._core.job import Operand, require_real
 from gpukit._core.rbf import kernel_name, real_columns
 from gpukit._core.types import HOST, Array, DType, Shape
 from gpukit._interpolate.polynomial import monomial_powers
-from gpukit._ops import operands
+from gpukit._ops import limits, operands
 from gpukit._ops.devices import asnumpy
 
 SCALE_INVARIANT = ("linear", "thin_plate_spline", "cubic", "quintic")
@@ -20,8 +20,6 @@ SCALE_INVARIANT = ("linear", "thin_plate_spline", "cubic", "quintic")
 LEAST_DEGREE = {"linear": 0, "multiquadric": 0, "thin_plate_spline": 1, "cubic": 1, "quintic": 2}
 #: An infinite smoothing, which takes a point out of the fit, is held as this.
 IGNORED = 1e150
-#: One target's system then takes 3 GB. The neighbour search indexes the points in 32 bits.
-MOST_NEIGHBORS, MOST_POINTS = 20_000, 2**30
 
 
 @dataclass(frozen=True)
@@ -123,11 +121,12 @@ def make_model(
     if len(points.shape) != 2:
         raise ValueError("`y` must be a 2-dimensional array.")
     n, dims = points.shape
-    if not (0 < n <= MOST_POINTS and dims):
+    if not (n and dims):
         raise ValueError(
-            "At least 1 data point and 1 dimension, and at most 2**30 points, are required; "
-            f"`y` has shape {points.shape}."
+            f"At least 1 data point and 1 dimension are required; `y` has shape {points.shape}."
         )
+    limits.POINTS.check(n, "`y`")
+    limits.DIMENSIONS.check(dims, "`y`")
     weights, described = operands.adopt_array("smoothing", smoothing)
     require_real(described)
     if described.shape not in ((), (n,)):
@@ -135,12 +134,14 @@ def make_model(
     kernel = kernel_name(kernel, "`kernel`")
     epsilon, degree = _epsilon(epsilon, kernel, dims), _degree(degree, kernel)
     neighbors = None if neighbors is None else _neighbors(neighbors, n)
-    terms = math.comb(degree + dims, dims)
+    terms = min(math.comb(min(degree, limits.POINTS.most) + dims, dims), 2**64)
     if terms > (neighbors or n):
         raise ValueError(
             f"At least {terms} data points are required when `degree` is {degree} and the number "
             f"of dimensions is {dims}."
         )
+    limits.DEGREE.check(degree, "`degree`")
+    limits.TERMS.check(terms, f"a polynomial of degree {degree} in {dims} dimensions")
     xp = operands.backend("arrays", device != HOST).xp
     model = Model(
         device,
@@ -217,8 +218,5 @@ def _neighbors(neighbors: Any, n: int) -> int:
     if value.ndim or not value >= 1:
         raise ValueError(f"`neighbors` must be None or a number of at least 1, got {neighbors!r}.")
     count = int(min(float(value), n))
-    if count > MOST_NEIGHBORS:
-        raise ValueError(
-            f"`neighbors` is limited to {MOST_NEIGHBORS}, got {count}; use None for one global fit."
-        )
+    limits.NEIGHBORS.check(count, "`neighbors`")
     return count

@@ -45,13 +45,13 @@ class Frame(NamedTuple):
         """Every monomial at `points`, or its derivative along `axis`."""
         inside = (points - self.shift) / self.scale
         values = xp.ones((len(powers), *points.shape[1:]))
-        for value, exponents in zip(values, powers.tolist(), strict=True):
+        for value, exponents in zip(values, map(np.copy, powers), strict=True):
             if axis is not None:
-                value *= exponents[axis] / self.scale[axis]
+                value *= int(exponents[axis]) / self.scale[axis]
                 exponents[axis] -= 1
-            for coordinate, exponent in zip(inside, exponents, strict=True):
-                for _ in range(exponent):
-                    value *= coordinate
+            for factor in np.flatnonzero(exponents).tolist():
+                for _ in range(exponents[factor]):
+                    value *= inside[factor]
         return values
 
     def noise(self, resolution: float) -> Array:

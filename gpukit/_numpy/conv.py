@@ -28,11 +28,11 @@ def strategies(problem: ConvProblem) -> list[Strategy]:
 
 def conv2d(problem: ConvProblem) -> Callable[..., None]:
     """The runner, `(x, w, bias, y)`."""
-    p, patches = problem, _patches(problem)
-    forward = patches.forward if patches else functools.partial(_forward, p)
+    p, plan = problem, _once_needed(problem)
 
     @np.errstate(all="ignore")
     def run(x: Array, w: Array, bias: Array, y: Array) -> None:
+        forward = patches.forward if (patches := plan()) else functools.partial(_forward, p)
         forward(p.image_view(x), p.filter_view(w), bias, p.output_view(y))
 
     return run
@@ -40,13 +40,13 @@ def conv2d(problem: ConvProblem) -> Callable[..., None]:
 
 def conv2d_grad(problem: ConvProblem) -> Callable[..., None]:
     """The runner, `(dout, x, w, bias, *gradients)`."""
-    p, patches = problem, _patches(problem)
-    for_x = patches.input_gradient if patches else functools.partial(_input_gradient, p)
-    for_w = patches.weight_gradient if patches else functools.partial(_weight_gradient, p)
+    p, plan = problem, _once_needed(problem)
 
     @np.errstate(all="ignore")
     def run(dy: Array, x: Array, w: Array, bias: None, *gradients: Array) -> None:
-        dy = p.output_view(dy)
+        dy, patches = p.output_view(dy), plan()
+        for_x = patches.input_gradient if patches else functools.partial(_input_gradient, p)
+        for_w = patches.weight_gradient if patches else functools.partial(_weight_gradient, p)
         for name, gradient in progress.tracked(zip(p.wrt, gradients, strict=True), len(gradients)):
             if name == "bias":
                 widest = np.complex128 if p.dtype in dtypes.COMPLEXES else np.float64
@@ -61,15 +61,22 @@ def conv2d_grad(problem: ConvProblem) -> Callable[..., None]:
     return run
 
 
+def _once_needed(p: ConvProblem) -> Callable[[], Patches | None]:
+    """Put off listing the patches until the results have memory: too large a job has too many."""
+    return functools.cache(lambda: _patches(p))
+
+
 def _patches(p: ConvProblem) -> Patches | None:
     """The passes by patches, for transforms and for single planes. The rest gather windows."""
     if p.has_terms and p.preferences.strategy == "fft":
         import scipy.fft
 
         unlimited = replace(p, preferences=replace(p.preferences, workspace_limit=None))
-        return Patches(p, arrays, fft.Fourier(p, np, scipy.fft), fft.plan(unlimited)[0])
+        box, workspace = fft.plan(unlimited)
+        arrays.empty((workspace,), np.dtype(np.uint8))  # refuses what the machine could never hold
+        return Patches(p, arrays, fft.Fourier(p, np, scipy.fft), box)
     return (
-        Patches(p, arrays, single_planes.Planes(), single_planes.plan(p))
+        Patches(p, arrays, single_planes.method(p), single_planes.plan(p))
         if p.has_terms and single_planes.suits(p)
         else None
     )

@@ -1,6 +1,7 @@
 """The checks that `conv2d` and `local_share_conv2d` share."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -10,13 +11,11 @@ from gpukit._core.boxes import ceil_div
 from gpukit._core.conv import MODES, STRATEGIES, Axis, ConvProblem
 from gpukit._core.job import Job, Operand, Result, gradient_of, require_shape, result_dtype
 from gpukit._core.types import DType, Shape
+from gpukit._ops import limits
 from gpukit._ops.dispatch import Operator
 
 Pair: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = Pair | tuple[tuple[int, int], tuple[int, int]] | str
-
-#: Kernels index the padded image in 64 bits, and multiply an index by a tile count.
-_LONGEST_AXIS = 2**40
 
 
 class Filters(NamedTuple):
@@ -41,6 +40,18 @@ def operators(read_filters: FilterReader) -> tuple[Operator, Operator]:
         Operator("conv", "conv2d", ("x", "w", "bias"), forward, ("bias",)),
         Operator("conv", "conv2d_grad", ("dout", "x", "w", "bias"), grad, ("bias",)),
     )
+
+
+def check_filter_size(problem: ConvProblem, name: str) -> None:
+    """Refuse filters, the argument `name`, or a padding for transforms that is beyond a limit."""
+    axes = problem.rows, problem.columns
+    limits.FILTER_SIDE.check(max(axis.taps for axis in axes), name)
+    limits.FILTER_TAPS.check(math.prod(axis.taps for axis in axes), name)
+    if problem.preferences.strategy == "fft" and problem.has_terms:
+        limits.FFT_PADDING.check(max(axis.extended - axis.size for axis in axes), "x")
+        if problem.mode in ("reflect", "mirror", "wrap"):
+            copies = math.prod(max(a.extended // a.size, 1) for a in axes if a.size > 1)
+            limits.FFT_COPIES.check(copies, "x")
 
 
 def _describe(read: FilterReader, x: Operand, w: Operand, bias: Operand | None, *rest: Any) -> Job:
@@ -132,6 +143,7 @@ def _problem(
         dtype,
         strategy.preferences(how[0], how[1], how[2], STRATEGIES),
     )
+    check_filter_size(problem, "w")
     plane = (rows.outputs, columns.outputs)
     if len(w.shape) == 2:
         return problem, plane
@@ -162,11 +174,9 @@ def _axis(
         padding = (total // 2, total - total // 2)
     before, after = {"valid": (0, 0), "full": (reach - 1, reach - 1)}.get(padding, padding)
     padded = before + size + after
-    if max(padded, stride, dilation) > _LONGEST_AXIS:
-        raise ValueError(
-            f"stride, dilation and the {name} of x with padding are limited to 2**40; got "
-            f"{stride}, {dilation} and {padded}"
-        )
+    limits.PADDED_SIDE.check(stride, "stride")
+    limits.PADDED_SIDE.check(dilation, "dilation")
+    limits.PADDED_SIDE.check(padded, f"the {name} of x with padding")
     if padded < reach and size > 0:
         raise ValueError(
             f"w spans {reach} {name}, but x has only {padded} with its padding; use more padding, "

@@ -17,7 +17,7 @@ import numpy as np
 from gpukit._core import dtypes, memory
 from gpukit._core.job import Job, Result
 from gpukit._core.types import HOST, Array, DType
-from gpukit._ops import operands
+from gpukit._ops import limits, operands
 from gpukit._ops.operands import Signature, adopt
 
 
@@ -57,6 +57,8 @@ class Plan:
             None if s is None and name in operator.optional else operands.operand(name, s)
             for name, s in zip(operator.operands, signatures, strict=True)
         ]
+        for operand in filter(None, described):
+            limits.AXES.check(len(operand.shape), operand.name)
         leader = operands.leader(filter(None, described))
         self.job = job = operator.describe(*described, *options)
         self.device, self.kind = leader.device, leader.kind

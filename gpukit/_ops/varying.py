@@ -10,6 +10,8 @@ from gpukit._core import checks, strategy
 from gpukit._core.conv import MODES, STRATEGIES, Axis, ConvProblem
 from gpukit._core.job import Job, Operand, Result, gradient_of, require_shape, result_dtype
 from gpukit._core.types import Array, DType
+from gpukit._ops import limits
+from gpukit._ops.conv_checks import check_filter_size
 from gpukit._ops.devices import asnumpy
 from gpukit._ops.dispatch import Operator, run
 
@@ -154,6 +156,8 @@ def _problem(
         raise ValueError(f"x must have shape (..., H, W), got {x.shape}")
     if len(filters.shape) != 4 or 0 in filters.shape:
         raise ValueError(f"filters must have shape (GH, GW, R, S) with none 0, got {filters.shape}")
+    limits.VARYING_SIDE.check(max(x.shape[-2:]), "x")
+    limits.NODES.check(max(filters.shape[:2]), "filters")
     linear = checks.choice("blend", blend, ("linear", "nearest")) == "linear"
     rows, columns = (
         Axis(
@@ -176,7 +180,7 @@ def _problem(
             strict=True,
         )
     )
-    return ConvProblem(
+    problem = ConvProblem(
         images=math.prod(x.shape[:-2]),
         groups=1,
         channels=1,
@@ -191,6 +195,8 @@ def _problem(
         preferences=strategy.preferences("full", how[0], how[1], STRATEGIES),
         scatter=checks.choice("form", form, ("scatter", "gather")) == "scatter",
     )
+    check_filter_size(problem, "filters")
+    return problem
 
 
 def _nodes(name: str, given: Any, size: int, count: int) -> tuple[float, ...]:
