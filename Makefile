@@ -12,13 +12,34 @@ PYTHON := $(VENV)/bin/python
 READY := $(VENV)/installed-$(EXTRA)
 endif
 
-.PHONY: demo test
+.PHONY: demo test stress test-oldest docs figures
 
 demo: $(READY)
 	PYTHONPATH=.$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) examples/tour.py
 
 test: $(READY)
 	$(PYTHON) -m pytest $$($(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8) $(PYTEST_ARGS)
+
+stress: $(READY)
+	$(PYTHON) -m pytest --stress tests/stress tests/test_gpu.py tests/test_kernel_cache.py $(PYTEST_ARGS)
+
+# The host tests, with the oldest versions that pyproject.toml allows. PyTorch is left out because
+# its releases bring gigabytes of CUDA libraries; OLDEST_EXTRAS="test jax dask torch" adds it.
+OLDEST_EXTRAS ?= test jax dask
+test-oldest:
+	python3 -m venv .venv-oldest
+	.venv-oldest/bin/python tests/oldest.py $(OLDEST_EXTRAS) > .venv-oldest/requirements.txt
+	.venv-oldest/bin/python -m pip install --quiet --requirement .venv-oldest/requirements.txt
+	.venv-oldest/bin/python -m pytest -m "not device and not gpu" --ignore tests/test_emulated.py $(PYTEST_ARGS)
+
+# The manual as HTML, with the reference. Any warning, such as a broken link, fails it.
+docs: $(READY)
+	$(if $(READY),$(PYTHON) -m pip install --quiet --editable ".[docs]")
+	$(PYTHON) -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/docs
+
+figures: $(READY)
+	$(PYTHON) -m benchmarks.chart
+	PYTHONPATH=.$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) examples/deblur.py docs/figures/deblur.jpg
 
 # The CUDA 12 and 13 wheels overwrite each other, so a change of extra starts afresh.
 $(VENV)/installed-%: pyproject.toml
