@@ -16,7 +16,6 @@ html_show_copyright = False
 
 autodoc_default_options = {"members": True, "special-members": "__call__"}
 autodoc_member_order = "bysource"
-autodoc_mock_imports = ["dask", "jax", "torch"]
 autodoc_typehints = "none"
 napoleon_use_ivar = True
 napoleon_use_param = napoleon_use_rtype = False
