@@ -34,7 +34,7 @@ test-oldest:
 
 # The manual as HTML, with the reference. Any warning, such as a broken link, fails it.
 docs: $(READY)
-	$(if $(READY),$(PYTHON) -m pip install --quiet --editable ".[docs,torch,jax,dask]")
+	test -z "$(READY)" || $(PYTHON) -m pip install --quiet --editable ".[docs,torch,jax,dask]"
 	$(PYTHON) -m sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/docs
 
 figures: $(READY)
