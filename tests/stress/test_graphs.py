@@ -79,6 +79,23 @@ def test_a_replay_reads_new_inputs(cupy, capture, family, scaled):
         assert_same_bits(gk.asnumpy(replay()), call())
 
 
+def test_gradients_of_settings_that_change(cupy, capture, rng):
+    x, dout, setting = on(cupy, random(rng, (50, 3)), random(rng, (50, 50)), 0.5)
+
+    def gradients():
+        return [
+            *gk.inverse_multiquadric_grad(x, x, setting, setting, wrt=("mu", "beta")),
+            gk.rbf_grad(x, x, "gaussian", setting, wrt="epsilon"),
+            gk.rbf_matrix_grad(dout, x, x, "gaussian", setting, wrt="epsilon"),
+            gk.rbf_sum_grad(x, x, x, x, "gaussian", setting, wrt="epsilon"),
+        ]
+
+    replay = capture(gradients)
+    setting.fill(0.75)
+    for replayed, eager in zip(list(map(gk.asnumpy, replay())), gradients(), strict=True):
+        assert_same_bits(replayed, eager)
+
+
 @pytest.mark.parametrize("shape", [(), (3,)], ids=["one rate", "a rate for each tensor"])
 def test_lars_follows_a_changing_learning_rate(cupy, capture, rng, shape):
     hosts = [random(rng, (70, 90), dtype) for dtype in ("float16", "float32", "float64")]
