@@ -73,7 +73,8 @@ def convert(value: Any, dtype: DType, conjugate: bool = False) -> Array:
     if value.dtype == dtype and not conjugate:
         return value
     source = memory.without_repeats(value)
-    return np.broadcast_to(copy(source, empty(source.shape, dtype), conjugate), value.shape)
+    source = copy(source, empty(source.shape, dtype), conjugate)
+    return source if source.shape == value.shape else np.broadcast_to(source, value.shape)
 
 
 def copy(source: Array, target: Array, conjugate: bool = False) -> Array:
