@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import os
 from pathlib import Path
 
 from benchmarks import publish
@@ -16,6 +17,7 @@ NAMES = (
     "lars",
     "matmul",
     "conv2d",
+    "conv2d_fft",
     "local_share",
     "varying_convolve",
 )
@@ -46,7 +48,8 @@ def main() -> None:
             if options.save:
                 with options.save.open("a") as file:
                     print(json.dumps(rows[-1]), file=file)
-    publish.write(rows)
+    if "BENCHMARK_STRATEGY" not in os.environ:  # the page shows what "auto" does
+        publish.write(rows)
 
 
 main()

@@ -17,7 +17,7 @@ _MOST_UNFOLDED = 2**30
 
 def rows() -> Iterator[Row]:
     """Each pass of each problem, in NCHW."""
-    for problem in measure.problems("local_share", ("float32", "float16")):
+    for problem in measure.problems("local_share", measure.DTYPES[:3]):
         yield from measure.compare(problem, _peers)
 
 

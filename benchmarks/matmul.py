@@ -13,7 +13,7 @@ from gpukit.verify import Problem
 
 def rows() -> Iterator[Row]:
     """The product, and both gradients together."""
-    for problem in measure.problems("matmul_grad", ("float16", "float32")):
+    for problem in measure.problems("matmul_grad", measure.DTYPES):
         yield from measure.compare(problem, _peers)
 
 

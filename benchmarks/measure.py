@@ -33,6 +33,9 @@ os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 
 #: A pattern for "problem dtype", to time only some rows.
 ONLY = os.environ.get("BENCHMARK_ONLY", "")
+#: The strategy to time. Problems that it cannot run are left out.
+STRATEGY = os.environ.get("BENCHMARK_STRATEGY", "auto")
+DTYPES = ("float32", "float16", "float64", "bfloat16")
 MACHINE = Machine(on_gpu=True)
 
 
@@ -49,12 +52,12 @@ def wall_ms(call: Call, budget: float = 0.05) -> float:
     last: list[Any] = [None]
 
     def wait() -> None:
-        for result in _arrays(last[0]):
+        for result in results(last[0]):
             if hasattr(result, "block_until_ready"):
                 result.block_until_ready()
         torch.cuda.synchronize()
 
-    if any(hasattr(result, "block_until_ready") for result in _arrays(call())):
+    if any(hasattr(result, "block_until_ready") for result in results(call())):
         return 1e3 * seconds_per_call(lambda: last.__setitem__(0, call()), wait, budget)
     return 1e3 * seconds_per_call(call, wait, budget)
 
@@ -62,7 +65,7 @@ def wall_ms(call: Call, budget: float = 0.05) -> float:
 def peer_ms(call: Call) -> float:
     """A peer's wall time or, if that is less, its time on the GPU with the host running ahead."""
     wall = wall_ms(call)
-    if wall > 3 or not isinstance(_arrays(call())[0], torch.Tensor):
+    if wall > 3 or not isinstance(results(call())[0], torch.Tensor):
         return wall
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     torch.cuda._sleep(int(wall * 3e7))  # cycles, in which the host queues ten calls
@@ -90,11 +93,18 @@ def check_peer(name: str, result: Any, exact: Any, tolerance: float) -> None:
         raise AssertionError(f"{name} differs by {error}")
 
 
-def problems(family: str, dtypes: Sequence[str]) -> Iterator[verify.Problem]:
+def label(problem: verify.Problem) -> str:
+    """The dtype or "tf32", and the layout if that is channels last."""
+    kind = "tf32" if problem.spec.get("precision") == "tf32" else problem.dtype
+    return kind + " NHWC" * (problem.spec.get("layout") == "NHWC")
+
+
+def problems(family: str, dtypes: Sequence[str], **options: Any) -> Iterator[verify.Problem]:
     """A family's benchmark problems, a dtype at a time, each starting with empty memory pools."""
     for dtype in dtypes:
-        for problem in verify.problems(family, "gpu_bench"):
-            if problem.dtype == dtype and re.search(ONLY, f"{problem.name} {dtype}"):
+        for listed in verify.problems(family, "gpu_bench"):
+            problem = verify.Problem(family, listed.name, {**listed.spec, **options}, listed.dtype)
+            if problem.dtype == dtype and re.search(ONLY, f"{problem.name} {label(problem)}"):
                 cupy.get_default_memory_pool().free_all_blocks()
                 torch.cuda.empty_cache()
                 yield problem
@@ -104,22 +114,26 @@ def compare(problem: verify.Problem, peers: Peers) -> Iterator[Row]:
     """A row for each timed pass of `problem`, against the fastest of its peers."""
     family, dtype = FAMILIES[problem.family], np.dtype(problem.dtype)
     inputs = MACHINE.inputs(problem)
+    if STRATEGY not in ("auto", *family.strategies(problem.spec, inputs)):
+        return
+    tf32 = problem.spec.get("precision") == "tf32"
+    torch.backends.cudnn.allow_tf32 = tf32
     tensors = {name: torch.from_dlpack(array) for name, array in inputs.items()}
     for name in family.timed_passes(problem.spec):
         ours, others = (
-            family.bind(problem.spec, inputs, name, "auto"),
+            family.bind(problem.spec, inputs, name, STRATEGY),
             peers(problem, tensors, name),
         )
-        results = {peer: _arrays(call()) for peer, call in others.items()}
-        for i, (part, result) in enumerate(zip(name.split("+"), _arrays(ours()), strict=True)):
+        returned = {peer: results(call()) for peer, call in others.items()}
+        for i, (part, result) in enumerate(zip(name.split("+"), results(ours()), strict=True)):
             exact, bound = exact_and_bound(problem, inputs, part)
             check(result, exact, bound)
-            for peer, theirs in results.items():
+            for peer, theirs in returned.items():
                 check_peer(peer, theirs[i], exact, {2: 5e-2, 4: 2e-3, 8: 1e-10}[dtype.itemsize])
-        del results, exact, bound
+        del returned, exact, bound
         row: Row = {
             "problem": problem.name,
-            "dtype": problem.dtype,
+            "dtype": label(problem),
             "pass": name,
             "gpukit ms": wall_ms(ours),
         }
@@ -144,5 +158,6 @@ def once_ms(call: Call) -> tuple[Any, float]:
     return result, 1e3 * (time.perf_counter() - start)
 
 
-def _arrays(result: Any) -> list[Any]:
+def results(result: Any) -> list[Any]:
+    """The arrays that a call returned."""
     return [r for r in result if r is not None] if isinstance(result, tuple | list) else [result]

@@ -15,11 +15,11 @@ import numpy as np
 import gpukit as gk
 from gpukit import verify
 from gpukit._core import dtypes, memory
+from gpukit._core.tables import table
 from gpukit._ops import operands
 from gpukit._ops.devices import wants_gpu
 from gpukit.verify import _timing
 from gpukit.verify._families import FAMILIES
-from gpukit.verify._report import table
 
 #: What a command gives: its text, the same for `--json`, and its exit status.
 Outcome = tuple[str, dict[str, Any], int]

@@ -7,6 +7,9 @@ import numpy as np
 import gpukit as gk
 
 problems = [p for p in gk.verify.problems() if p.dtype in ("float16", "float64")]
+# Enough tiles for the GEMM core to take its largest, and enough terms to go round its rings.
+large = {"x": [1500, 520], "y": [520, 1400]}
+problems += [gk.verify.Problem("matmul_grad", "large", large, d) for d in ("float16", "float32")]
 report = gk.verify.check(problems, seeds=0, device="cuda")
 print(report)
 assert report.ok

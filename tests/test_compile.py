@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from helpers import ROOT
 
 import gpukit as gk
 from gpukit._core import dtypes
@@ -83,7 +84,9 @@ def stencils(name):
     """For each real dtype in turn, the most taps and channels, with and without wide loads."""
     filters = ((1, 3, 3), (4, 3, 3), (3, 5, 5), (1, 7, 7), (2, 1, 9), (1, 9, 9))
     types = itertools.cycle([*dtypes.REALS, dtypes.FLOAT32])
-    for (k, r, s), aligned, dtype in zip(filters * 2, [True] * 6 + [False] * 6, types, strict=False):
+    for (k, r, s), aligned, dtype in zip(
+        filters * 2, [True] * 6 + [False] * 6, types, strict=False
+    ):
         x, w = np.ones((1, 64, 64), dtype), np.ones((k, 1, r, s), dtype)
         problem = gk.conv2d(x, w, padding="same", out=Inspect).job.problem
         if not stencil_shapes.obstacle(problem):
@@ -195,6 +198,15 @@ def test_kernels_compile_cleanly(source, kernel, target):
             assert "Performance Loss" not in log, (variant, log)
             # The two roles trade registers, and would wait forever for any that the block lacked.
             assert kernel != "gemm" or "Used 128 registers" in log, (variant, log)
+
+
+def test_the_manual_has_a_view_that_compiles():
+    view = re.search(r"```cpp\n.*?\n(.*?)```", (ROOT / "docs/gemm.md").read_text(), re.DOTALL)[1]
+    kernel = f"gemm<{next(gemms('Hankel', 90))}>"
+    compiled = compiler.compile_kernel(
+        compiler.source_text("gemm/core.cuh") + view, kernel, "sm_90a"
+    )
+    assert "warning" not in compiled.log
 
 
 def test_no_kernel_is_left_out():

@@ -45,9 +45,7 @@ class Stencil:
     def prepare(self, w: Array) -> tuple[Array, None]:
         """The filters as the input gradient takes them. The workspace is left in CuPy's pool."""
         arrays.empty((self.workspace_bytes,), np.uint8)
-        return None if w is None else _evenly_spaced(w).swapaxes(3, 6)[
-            ..., ::-1, ::-1, :
-        ], None
+        return None if w is None else _evenly_spaced(w).swapaxes(3, 6)[..., ::-1, ::-1, :], None
 
     def input_gradient(self, dy: Array, w: Array, gradient: Array, workspace: None) -> None:
         """The adjoint in the images."""

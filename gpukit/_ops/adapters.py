@@ -15,7 +15,7 @@ from gpukit._core import dtypes
 from gpukit._core.job import Job
 from gpukit._core.types import HOST, Array, DType, Shape
 from gpukit._ops import operands
-from gpukit._ops.dispatch import Inspect
+from gpukit._ops.dispatch import Inspect, frozen
 from gpukit._ops.gradients import GRADIENTS
 
 
@@ -106,7 +106,7 @@ def adapt(
                     f"{name} is being differentiated or traced, but it must be a constant; "
                     "give it as Python or NumPy values"
                 )
-        options = tuple((name, _snapshot(value)) for name, value in given.items())
+        options = tuple((name, frozen(value)) for name, value in given.items())
         return apply(Call(f, tuple(arrays), options), *arrays.values())
 
     function.__module__ = module
@@ -131,13 +131,6 @@ def _leaves(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return [leaf for item in value for leaf in _leaves(item)]
     return [value]
-
-
-def _snapshot(option: Any) -> Any:
-    """An option as tuples of Python values, which cannot change before the gradient reads them."""
-    if hasattr(option, "tolist"):
-        option = option.tolist()
-    return tuple(map(_snapshot, option)) if isinstance(option, list | tuple) else option
 
 
 def _docstring(f: Callable[..., Any], module: str) -> str:

@@ -205,17 +205,17 @@ def run(operator: Operator, values: tuple[Any, ...], options: tuple[Any, ...], o
     try:
         hash(options)
     except TypeError:
-        options = _frozen(options)
+        options = frozen(options)
     plan = _memoised_plan(operator, options, *signatures)
     return plan if out is Inspect else plan(inputs, out)
 
 
-def _frozen(option: Any) -> Any:
+def frozen(option: Any) -> Any:
     """An option with tuples in place of its lists and arrays."""
-    if isinstance(option, np.ndarray):
+    if hasattr(option, "tolist"):
         option = option.tolist()
     if isinstance(option, list | tuple):
-        return tuple(map(_frozen, option))
+        return tuple(map(frozen, option))
     return option if option.__hash__ else _Unhashable(repr(option))
 
 

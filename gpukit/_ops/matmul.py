@@ -35,7 +35,7 @@ def matmul(
     alpha : scalar
         Scales the product before it is rounded, and does not affect its dtype.
     precision : {"full", "tf32"}
-        "tf32" lets a GPU round float32 operands to 11 significant bits, for speed.
+        "tf32" lets a GPU cut float32 operands to 11 significant bits, for speed.
     strategy : str
         "auto", or a name that `strategies` lists.
     workspace_limit : int, optional

@@ -50,11 +50,14 @@ def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Stra
     >>> gk.strategies(gk.matmul, np.ones((2, 3)), np.ones((3, 4)))
     name    available  workspace  reason
     cublas  yes        0 bytes
+    gemm    yes        0 bytes
+    small   yes        0 bytes
+    skinny  yes        0 bytes
     >>> gk.strategies(gk.matmul, np.ones((2, 3)), np.ones((3, 4)))[0]
     Strategy(name='cublas', available=True, reason='', workspace_bytes=0)
     """
     ours = inspect.isfunction(f) and f.__module__.startswith("gpukit.")
-    if not ours or "strategy" not in inspect.signature(f).parameters:
+    if not (ours and {"strategy", "out"} <= set(inspect.signature(f).parameters)):
         name = getattr(f, "__name__", repr(f))
         raise TypeError(f"f must be a gpukit function with strategies, such as conv2d; got {name}")
     plan = f(*args, **{**kwargs, "out": Inspect})

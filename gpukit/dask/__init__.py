@@ -4,12 +4,10 @@ Each function checks its arguments at once and returns a lazy Dask array, which 
 the plain function to rounding.
 """
 
-try:
+from gpukit._core import frameworks
+
+with frameworks.needing_extra("dask"):
     import dask.array  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        "gpukit.dask needs Dask; install it with: pip install 'gpukit[dask]'"
-    ) from error
 
 from gpukit.dask._conv import conv2d
 from gpukit.dask._rbf import evaluate, rbf_sum
