@@ -68,3 +68,10 @@ class LocalFits(NamedTuple):
     smoothing: Array
     #: `(columns, count, k)`.
     values: Array
+
+
+def complete_system(matrix: Array, smoothing: Array, monomials: Array) -> None:
+    """Fill in a fit's contiguous matrix, of which only the kernel's values are there yet."""
+    size, n = len(matrix), len(matrix) - len(monomials)
+    matrix.reshape(-1)[: n * size : size + 1] += smoothing
+    matrix[n:, :n], matrix[:n, n:], matrix[n:, n:] = monomials, monomials.T, 0

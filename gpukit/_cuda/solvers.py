@@ -4,7 +4,7 @@ import cupy
 import numpy as np
 
 from gpukit._core.boxes import ceil_div
-from gpukit._core.rbf import LocalFits, PairsProblem
+from gpukit._core.rbf import LocalFits, PairsProblem, complete_system
 from gpukit._core.types import Array
 from gpukit._cuda import arrays, kernels
 from gpukit._cuda.cusolver import Factors
@@ -72,7 +72,7 @@ def _fit_one(fits: LocalFits, i: int) -> tuple[Array, Array]:
     k, n = len(points), len(points) + len(monomials)
     matrix, sides = cupy.zeros((n, n)), cupy.zeros((len(fits.values), n))
     rbf_matrix(PairsProblem(fits.kernel, matrix.dtype))(points, points, None, 1.0, matrix[:k, :k])
-    matrix.reshape(-1)[: k * n : n + 1] += fits.smoothing[i]
-    matrix[k:, :k], matrix[:k, k:], sides[:, :k] = monomials, monomials.T, fits.values[:, i]
+    complete_system(matrix, fits.smoothing[i], monomials)
+    sides[:, :k] = fits.values[:, i]
     coefficients = Factors(matrix.copy()).solve(sides)
     return coefficients, sides[:, :k] - coefficients @ matrix[:, :k]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukit._core import dtypes, memory
 from gpukit._core.boxes import boxes
-from gpukit._core.rbf import PairsProblem
+from gpukit._core.rbf import PairsProblem, complete_system
 from gpukit._core.types import Array
 from gpukit._interpolate.model import Model
 from gpukit._interpolate.polynomial import Frame, orthonormalize, rank_error
@@ -91,8 +91,7 @@ class Dense:
         fill = model.backend("rbf_pairs").rbf_matrix(PairsProblem(model.kernel, dtypes.FLOAT64))
         epsilon = model.xp.asarray(model.epsilon) if np.ndim(model.epsilon) else model.epsilon
         fill(model.points, model.points, None, epsilon, matrix[:n, :n])
-        matrix.reshape(-1)[: n * size : size + 1] += model.smoothing
-        matrix[n:, :n], matrix[:n, n:], matrix[n:, n:] = monomials, monomials.T, 0
+        complete_system(matrix, model.smoothing, monomials)
         self._factors = model.backend("solvers").Factors(matrix)
         if self._factors.singular:
             raise np.linalg.LinAlgError(f"Singular matrix. {model.advice}")

@@ -50,7 +50,7 @@ def conv2d(
     layout : {"NCHW", "NHWC"}
         The order of the axes of `x`, `w` and the result.
     precision : {"full", "tf32"}
-        "tf32" lets a GPU round float32 operands to 11 significant bits, for speed.
+        "tf32" lets a GPU cut float32 operands to 11 significant bits, for speed.
     strategy : str
         "auto", or a name that `strategies` lists.
     workspace_limit : int, optional

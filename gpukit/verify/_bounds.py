@@ -8,7 +8,7 @@ from gpukit._core.types import Array, DType
 
 #: How many of the accumulator's epsilons are allowed on the sum of the absolute terms.
 MULTIPLE = 16
-#: Rounding two factors to TF32 can move a term by twice this.
+#: Cutting two factors to TF32 can move a term by twice this.
 _TF32_EPSILON = 2.0**-10
 
 

@@ -133,7 +133,8 @@ def compare(
         From `reference_result`, for the same problem and seeds.
     strategy : str
         That which gave `result`. "fft" spreads its errors over the image, so each of its elements
-        may err by the largest bound of any.
+        may err by the largest bound of any. So it fails a pass whose windows meet only zero
+        padding, where that bound is 0.
 
     Returns
     -------
