@@ -140,4 +140,4 @@ def test_docstring_examples(name):
 def test_without_dask_the_import_says_what_to_install():
     code = "import sys; sys.modules['dask'] = None; import gpukit.dask"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert "gpukit.dask needs Dask" in done.stderr.splitlines()[-1]
+    assert "gpukit.dask needs gpukit's dask extra" in done.stderr.splitlines()[-1]

@@ -103,6 +103,14 @@ def test_what_is_not_finite_reaches_only_its_own_sums(cupy, name, x, y):
         assert_equal(result, expected)
 
 
+@pytest.mark.parametrize("name", ["cublas", "gemm"])
+def test_tf32_is_not_used_for_the_widened_sums_of_16_bit_data(cupy, rng, name):
+    dout, x = random(rng, (4, 16, 16), "float16"), random(rng, (16, 16), "float16")
+    stack = cupy.broadcast_to(on(cupy, x), dout.shape)
+    dy = gk.matmul_grad(on(cupy, dout), stack, stack[0], wrt="y", strategy=name, precision="tf32")
+    assert_close(dy, wide(x).T @ wide(dout).sum(0), abs(wide(x)).T @ abs(wide(dout)).sum(0))
+
+
 def listed(cupy, x, y, **options):
     x, y = (cupy.broadcast_to(cupy.ones((), "float32"), shape) for shape in (x, y))
     dout = cupy.broadcast_to(
@@ -119,6 +127,7 @@ def test_strategies_say_why_not(cupy):
     assert "broadcast" in listed(cupy, (2, 4, 4), (4, 4))["small"].reason
     assert "one matrix y" in listed(cupy, (2, 99, 4), (2, 4, 4))["skinny"].reason
     assert "2^31" in listed(cupy, (2**16, 2**15), (2**15, 2))["gemm"].reason
+    assert "blocks" in listed(cupy, (2**31, 1, 1), (2**31, 1, 1))["skinny"].reason
     with pytest.raises(ValueError, match="gemm: it does not take complex data"):
         gk.matmul(cupy.ones(2, "complex64"), cupy.ones(2), strategy="gemm")
 

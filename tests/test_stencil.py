@@ -80,3 +80,16 @@ def test_it_says_what_it_cannot_run(cupy, taps, options, reason):
     x, w = cupy.ones((1, 1), "float32"), cupy.ones(taps, "float32")
     with pytest.raises(ValueError, match=reason):
         gk.conv2d_grad(x, x, w, padding="same", **options, strategy="stencil")
+
+
+def test_no_gradient_is_written_if_a_copy_does_not_fit(cupy, monkeypatch):
+    def refuse(array):
+        raise MemoryError
+
+    x, w = cupy.ones((32, 32), "float32"), cupy.ones((1, 1), "float32")
+    out = cupy.zeros_like(x), cupy.zeros_like(w)
+    monkeypatch.setattr("gpukit._cuda.arrays.contiguous", refuse)
+    with pytest.raises(MemoryError):
+        gk.conv2d_grad(x, x[:, ::-1], w, strategy="stencil", out=out)
+    monkeypatch.undo()
+    assert_equal(out[0], 0)

@@ -189,7 +189,7 @@ gemm(Out* __restrict__ c, const typename Format::Element* __restrict__ a,
   if (threadIdx.x == 0) block.init();
   __syncthreads();
   // Of the 256 registers of a pair of threads, the multiplier needs more for splits and for float64.
-  constexpr int FOR_LOADERS = Shared::SPLIT || same<Out, f64> ? 88 : 104;
+  constexpr int FOR_LOADERS = same<Out, f64> ? 72 : Shared::SPLIT ? 88 : 104;
   if (threadIdx.x < LOADERS) {
     ptx::set_registers<FOR_LOADERS, false>();
     block.load(a, b, bias, view, schedule);

@@ -45,7 +45,8 @@ struct Loader {
 
   // What `fetch` leaves for `deliver`: the elements or, for copies, where they are.
   Pack<T, UNIT> held[UNITS];
-  const T* addresses[UNITS][LOADS];
+  const T* origin;
+  i32 offsets[UNITS][LOADS];
   bool present[UNITS][LOADS];
 
   // The first row and term of a unit. A thread takes every LOADERS-th.
@@ -69,6 +70,7 @@ struct Loader {
   // Does all that needs no room in shared memory yet.
   __device__ void fetch(const Source& source) {
     if (is_idle()) return;
+    origin = source.origin;
 #pragma unroll
     for (int unit = 0; unit < UNITS; ++unit) {
 #pragma unroll
@@ -77,9 +79,9 @@ struct Loader {
         const u32 k = source.first_term + term_of(threadIdx.x) + term_of(unit * LOADERS) + (MAJOR == BY_TERM) * load * WIDTH;
         const u32 position = source.terms.positions[k];
         present[unit][load] = Access::FENCED ? source.fence.holds(source.rows.positions[row] + position) : position != BEYOND;
-        addresses[unit][load] = ptx::element(source.origin, source.rows.offsets[row] + source.terms.offsets[k]);
+        offsets[unit][load] = source.rows.offsets[row] + source.terms.offsets[k];
         if constexpr (!COPIES) {
-          const auto run = load_pack_or_zeros<WIDTH>(addresses[unit][load], present[unit][load]);
+          const auto run = load_pack_or_zeros<WIDTH>(ptx::element(origin, offsets[unit][load]), present[unit][load]);
           memcpy(held[unit].at + load * WIDTH, &run, sizeof(run));
         }
       }
@@ -98,7 +100,7 @@ struct Loader {
 #pragma unroll
         for (int load = 0; load < LOADS; ++load) {
           E* target = planes[0].at(first, rows, terms) + load * WIDTH;
-          ptx::copy_or_zero<WIDTH * sizeof(T)>(target, addresses[unit][load], present[unit][load]);
+          ptx::copy_or_zero<WIDTH * sizeof(T)>(target, ptx::element(origin, offsets[unit][load]), present[unit][load]);
         }
       } else {
         Pack<E> encoded[Format::PLANES];

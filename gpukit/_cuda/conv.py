@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import cupy
 import numpy as np
@@ -15,6 +14,7 @@ from gpukit._core.strategy import Strategy
 from gpukit._core.types import Array
 from gpukit._cuda import arrays, gemm, kernels, reduce
 from gpukit._cuda.conv_choice import prefers_direct
+from gpukit._cuda.conv_method import Method
 from gpukit._cuda.direct import Direct
 from gpukit._cuda.im2col import Im2col
 from gpukit._cuda.implicit_gemm import ImplicitGemm
@@ -23,10 +23,8 @@ from gpukit._cuda.stencil import Stencil
 _BIAS_SUMS = (0, 3, 4)
 
 
-class _Fft:
+class _Fft(Method):
     """The "fft" strategy, through cuFFT. It takes its memory a patch at a time."""
-
-    obstacle = ""
 
     def __init__(self, problem: ConvProblem) -> None:
         self._problem = problem
@@ -67,7 +65,7 @@ def conv2d(problem: ConvProblem) -> Callable[..., None]:
     def run(x: Array, w: Array, bias: Array, y: Array) -> None:
         y = p.output_view(y)
         if p.has_terms:
-            method.forward(p.image_view(x), p.filter_view(w), bias, y)
+            method.forward(method.readable(p.image_view(x)), p.filter_view(w), bias, y)
         else:
             values = arrays.clear(arrays.empty(y.shape[1:3], p.dtype)) if bias is None else bias
             arrays.copy(cupy.broadcast_to(values.reshape(*y.shape[1:3], 1, 1), y.shape), y)
@@ -82,6 +80,9 @@ def conv2d_grad(problem: ConvProblem) -> Callable[..., None]:
 
     def run(dy: Array, x: Array, w: Array, bias: None, *gradients: Array) -> None:
         dy, scratch = p.output_view(dy), arrays.empty((scratch_size,), dtypes.accumulator(p.dtype))
+        x = p.image_view(x) if "w" in methods else None
+        for method in methods.values():  # copies too are made before anything is written
+            dy, x = method.readable(dy), x if x is None else method.readable(x)
         claimed = {
             method: method.prepare(p.filter_view(w) if method is methods.get("x") else None)
             for method in dict.fromkeys(methods.values())
@@ -96,12 +97,12 @@ def conv2d_grad(problem: ConvProblem) -> Callable[..., None]:
                 methods[name].input_gradient(dy, filters, gradient, workspace)
             else:
                 workspace = claimed[methods[name]][1]
-                methods[name].weight_gradient(dy, p.image_view(x), gradient, workspace)
+                methods[name].weight_gradient(dy, x, gradient, workspace)
 
     return run
 
 
-_METHODS: dict[str, Callable[[ConvProblem], Any]] = {
+_METHODS: dict[str, Callable[[ConvProblem], Method]] = {
     "im2col": lambda p: Im2col(p, kernels.capability()),
     "direct": lambda p: Direct(p, kernels.most_shared()),
     "implicit_gemm": lambda p: ImplicitGemm(p, gemm.card()),
@@ -110,10 +111,10 @@ _METHODS: dict[str, Callable[[ConvProblem], Any]] = {
 }
 
 
-def _candidates(p: ConvProblem, names: Iterable[str]) -> list[tuple[Strategy, Any]]:
+def _candidates(p: ConvProblem, names: Iterable[str]) -> list[tuple[Strategy, Method]]:
     methods = {name: _METHODS[name](p) for name in names}
     if {"im2col", "direct"} <= set(methods) and prefers_direct(p, kernels.most_shared()):
-        methods = {"direct": None} | methods
+        methods = {"direct": methods["direct"]} | methods
     candidates = []
     for name, method in methods.items():
         scratch = _bias_scratch(p, method.workspace_bytes) * dtypes.accumulator(p.dtype).itemsize
@@ -125,13 +126,13 @@ def _candidates(p: ConvProblem, names: Iterable[str]) -> list[tuple[Strategy, An
     return candidates
 
 
-def _choose(p: ConvProblem) -> Any:
+def _choose(p: ConvProblem) -> Method:
     names = [name for name in _METHODS if strategy.is_eligible(name, p.preferences.strategy)]
     candidates = dict(_candidates(p, names))
     return candidates[strategy.choose(p.preferences.strategy, list(candidates))]
 
 
-def _for_each_gradient(p: ConvProblem) -> dict[str, Any]:
+def _for_each_gradient(p: ConvProblem) -> dict[str, Method]:
     """The method for each pass. With no workspace limit to share, "auto" chooses them apart."""
     together = dict.fromkeys(p.passes, _choose(p))
     if (

@@ -14,7 +14,8 @@ from gpukit._core.conv import MODES, ConvProblem
 from gpukit._core.memory import element_strides
 from gpukit._core.strategy import DEFAULT_WORKSPACE
 from gpukit._core.types import Array
-from gpukit._cuda import arrays, edges, kernels, reduce
+from gpukit._cuda import arrays, edges, kernels, long_sums
+from gpukit._cuda.conv_method import Method
 from gpukit._cuda.direct_shapes import THREADS, Shape, shape_of
 from gpukit._cuda.direct_strips import Walk
 
@@ -32,7 +33,7 @@ class _Table(NamedTuple):
     blocks: int
 
 
-class Direct:
+class Direct(Method):
     """One problem's passes."""
 
     def __init__(self, problem: ConvProblem, most_shared: int) -> None:
@@ -115,7 +116,7 @@ class Direct:
         arguments = (shares.data.ptr + start * shares.itemsize, gradient.size, x, dy, plan)
         kernel((blocks * x.shape[2], self._shares), (THREADS,), arguments, shape.shared_bytes)
         if self._shares > 1:
-            reduce.sum_axes(shares, (0,), gradient, shares[0, :0])
+            long_sums.add_parts(shares, gradient)
 
     def _correlate(self, name: str, sources: Array, w: Array, bias: Array, results: Array) -> None:
         shape = self._shapes[name]

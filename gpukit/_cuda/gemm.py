@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpukit._core import memory
 from gpukit._core.types import Array, DType
 from gpukit._cuda import gemm_shapes, kernels
+from gpukit._cuda.compiler import CompileError
 from gpukit._cuda.gemm_shapes import THREADS, Access, Card, Format, Tiling
 
 
@@ -50,7 +51,13 @@ class Launch:
         run = math.gcd(view.runs[:: self._order][1], part_stride * (tiling.parts > 1))
         instance = gemm_shapes.kernel(tiling, form, out, view.reads[:: self._order], run, gpu)
         source = f"gemm/{view.name.lower()}.cu"
-        self._kernel = kernels.load(source, "gemm", view.name, *instance.arguments)
+        names = (source, "gemm", view.name, *instance.arguments)
+        self._kernel = kernels.load(*names)
+        if gpu.capability == 90 and kernels.registers(*names) * THREADS != 2**16:
+            # Its warps trade registers, and would wait forever for those that the block lacks.
+            raise CompileError(
+                "this NVRTC gives the GEMM core too few registers; use another strategy"
+            )
         self._grid = (min(view.tiles * tiling.parts, gpu.processors),)
         self._shared_bytes = instance.shared_bytes
         schedule = [*kernels.divisor(view.tiles), *kernels.divisor(tiling.parts), part_stride]

@@ -19,6 +19,7 @@ from gpukit._core.boxes import boxes, ceil_div, count_boxes, lengths
 from gpukit._core.conv import ConvProblem
 from gpukit._core.types import Array, Shape
 from gpukit._cuda import arrays, cublas, kernels
+from gpukit._cuda.conv_method import Method
 from gpukit._cuda.cublas import Span
 from gpukit._cuda.im2col_chunks import Chunk, padded, schedule
 
@@ -31,7 +32,7 @@ _KEPT_CHUNKS = 64
 _Stack: TypeAlias = tuple[Array, Shape]
 
 
-class Im2col:
+class Im2col(Method):
     """One problem's passes."""
 
     def __init__(self, problem: ConvProblem, capability: int) -> None:

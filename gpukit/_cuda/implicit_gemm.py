@@ -12,7 +12,8 @@ from gpukit._core import dtypes
 from gpukit._core.conv import ConvProblem
 from gpukit._core.strategy import DEFAULT_WORKSPACE
 from gpukit._core.types import Array, DType, Shape
-from gpukit._cuda import arrays, edges, gemm_shapes, patch_view, reduce
+from gpukit._cuda import arrays, edges, gemm_shapes, long_sums, patch_view
+from gpukit._cuda.conv_method import Method
 from gpukit._cuda.gemm_shapes import Card
 from gpukit._cuda.patch_view import Pass
 
@@ -37,7 +38,7 @@ class _Workspace(dict[str, Array]):
     has_dy = False
 
 
-class ImplicitGemm:
+class ImplicitGemm(Method):
     """One problem's passes."""
 
     def __init__(self, problem: ConvProblem, card: Card) -> None:
@@ -57,22 +58,22 @@ class ImplicitGemm:
             self._buffers["x"] = _Buffer(inner.image_shape, p.dtype)
         if self._extends and "x" in p.passes:
             self._buffers["dx"] = _Buffer(inner.image_shape, wide)
-        if limit is None and self.workspace_bytes > max(room, DEFAULT_WORKSPACE):
+        if limit is None and self._bytes_so_far() > max(room, DEFAULT_WORKSPACE):
             self.obstacle = "the extended images are too large for the default workspace"
         self._passes = {name: Pass(inner, name, card) for name in p.passes if name != "w"}
         if "w" in p.passes:
             part = math.prod(p.filter_shape) * wide.itemsize
-            self._passes["w"] = Pass(inner, "w", card, (room - self.workspace_bytes) // part)
+            self._passes["w"] = Pass(inner, "w", card, (room - self._bytes_so_far()) // part)
             if (parts := self._passes["w"].tiling.parts) > 1:
                 self._buffers["parts"] = _Buffer((parts, math.prod(p.filter_shape)), wide)
         for name, shape in _helpful_copies(p).items():
-            if self.workspace_bytes + math.prod(shape) * p.dtype.itemsize <= room:
+            if self._bytes_so_far() + math.prod(shape) * p.dtype.itemsize <= room:
                 self._buffers.setdefault(name, _Buffer(shape, p.dtype))
+        self.workspace_bytes = self._bytes_so_far()
 
-    @property
-    def workspace_bytes(self) -> int:
-        """Of all the buffers."""
-        return sum(buffer.nbytes for buffer in self._buffers.values())
+    def readable(self, images: Array) -> Array:
+        """The core's offsets are 32-bit."""
+        return arrays.within_reach(images)
 
     def forward(self, x: Array, w: Array, bias: Array, y: Array) -> None:
         """Convolve, from and to the views of `ConvProblem`."""
@@ -98,7 +99,10 @@ class ImplicitGemm:
         first = self._problem.filter_view(gradient if parts is None else parts[0])
         self._passes["w"](self._images(x, workspace), self._outputs(dy, workspace), first)
         if parts is not None:
-            reduce.sum_axes(parts, (0,), gradient, parts[0, :0])
+            long_sums.add_parts(parts, gradient)
+
+    def _bytes_so_far(self) -> int:
+        return sum(buffer.nbytes for buffer in self._buffers.values())
 
     def _claim(self) -> _Workspace:
         for each in self._passes.values():
@@ -112,11 +116,11 @@ class ImplicitGemm:
         p = self._problem
         if self._extends:
             return edges.repack(x, workspace["x"], (p.rows.before, p.columns.before), p.mode)
-        return edges.repack(x, workspace["x"]) if "x" in workspace else arrays.within_reach(x)
+        return edges.repack(x, workspace["x"]) if "x" in workspace else x
 
     def _outputs(self, dy: Array, workspace: _Workspace) -> Array:
         if "dy" not in workspace:
-            return arrays.within_reach(dy)
+            return dy
         if not workspace.has_dy:
             edges.repack(dy, workspace["dy"])
             workspace.has_dy = True

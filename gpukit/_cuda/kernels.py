@@ -50,13 +50,23 @@ def load(source: str, name: str, *parameters: Any) -> Kernel:
 
 @functools.cache
 def _load(device: int, source: str, name: str, parameters: tuple[Any, ...]) -> Kernel:
+    return _function(device, source, name, parameters).kernel
+
+
+def registers(source: str, name: str, *parameters: Any) -> int:
+    """The registers with which each thread of that kernel starts."""
+    return _function(current_device(), source, name, parameters).num_regs
+
+
+@functools.cache
+def _function(device: int, source: str, name: str, parameters: tuple[Any, ...]) -> Any:
     instance = compiler.template(name, *parameters)
     path, symbol = compiler.cached_kernel(source, instance, compiler.architecture(capability()))
     kernel = cupy.RawModule(path=str(path)).get_function(symbol)
     kernel.max_dynamic_shared_size_bytes = (
         _attributes(device)[_MOST_SHARED] - kernel.shared_size_bytes
     )
-    return kernel.kernel
+    return kernel
 
 
 def most_shared() -> int:

@@ -27,4 +27,9 @@ def in_parts(result: Array, parts: int) -> tuple[Array, Callable[[], None]]:
     if result is None or parts == 1:
         return result, lambda: None
     shares = arrays.empty((parts, math.prod(result.shape)), dtypes.accumulator(result.dtype))
-    return shares, lambda: reduce.sum_axes(shares, (0,), result, shares[0, :0])
+    return shares, lambda: add_parts(shares, result)
+
+
+def add_parts(parts: Array, result: Array) -> None:
+    """Add up the rows of `parts`, into a contiguous result."""
+    reduce.sum_axes(parts, (0,), result, parts[0, :0])

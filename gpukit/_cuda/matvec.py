@@ -13,6 +13,8 @@ _THREADS = 256
 _WARPS, _PART_TERMS = 2**14, 2**15
 #: No part has fewer terms than a block or a warp takes at once.
 _FEWEST_DOWN, _FEWEST_ALONG = 64, 1024
+#: No block takes less than a patch of 8 x 8, or what there is of one.
+_MOST_PATCHES = 2**31
 
 
 class Matvec:
@@ -33,6 +35,8 @@ class Matvec:
             if math.prod(other) != 1 or (self._by_terms and min(self._shape[-2:]) > 1):
                 self.obstacle = "it broadcasts only a vector that the stack's rows are summed with"
             self._by_terms = False
+        if self._count * ceil_div(self._outputs, 8) * ceil_div(p.k, 8) >= _MOST_PATCHES:
+            self.obstacle = "the stack would need more blocks than a launch has"
         size = self._count * (p.k if p.wrt else self._outputs)
         self._room = long_sums.most_parts(size, p.dtype, p.preferences.workspace_limit)
         parts = max(self._parts(by_terms, not p.wrt) for by_terms in (False, True))

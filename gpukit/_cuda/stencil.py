@@ -5,18 +5,19 @@ import math
 
 import numpy as np
 
-from gpukit._core import memory
+from gpukit._core import dtypes, memory
 from gpukit._core.boxes import ceil_div
 from gpukit._core.conv import MODES, ConvProblem
 from gpukit._core.types import Array, Shape
 from gpukit._cuda import arrays, compiler, kernels, long_sums, stencil_shapes
+from gpukit._cuda.conv_method import Method
 from gpukit._cuda.stencil_shapes import THREADS, has_near_groups
 
 #: A weight gradient has about this many threads, or more to keep each to so many pixels.
 _WEIGHT_THREADS, _THREAD_PIXELS = 2**16, 1024
 
 
-class Stencil:
+class Stencil(Method):
     """One problem's passes."""
 
     def __init__(self, problem: ConvProblem) -> None:
@@ -36,35 +37,43 @@ class Stencil:
             )
             self.workspace_bytes = long_sums.part_bytes(self._parts, size, p.dtype)
 
+    def readable(self, images: Array) -> Array:
+        """The offsets in a plane must be 32-bit, and not negative."""
+        steps = memory.element_strides(images)[3:]
+        span = sum(length * step for length, step in zip(images.shape[3:], steps, strict=True))
+        fits = min(steps) >= 0 and span <= memory.LONGEST_SPAN
+        return images if fits else arrays.contiguous(images)
+
     def forward(self, x: Array, w: Array, bias: Array, y: Array) -> None:
         """Convolve, from and to the views of `ConvProblem`."""
         self._correlate(
             "y", x, _evenly_spaced(w), None if bias is None else arrays.contiguous(bias), y
         )
 
-    def prepare(self, w: Array) -> tuple[Array, None]:
-        """The filters as the input gradient takes them. The workspace is left in CuPy's pool."""
-        arrays.empty((self.workspace_bytes,), np.uint8)
-        return None if w is None else _evenly_spaced(w).swapaxes(3, 6)[..., ::-1, ::-1, :], None
+    def prepare(self, w: Array) -> tuple[Array, Array]:
+        """The filters as the input gradient takes them, and the parts of the weight gradient."""
+        p = self._problem
+        shape = (self._parts, math.prod(p.filter_shape))
+        parts = arrays.empty(shape, dtypes.accumulator(p.dtype)) if self._parts > 1 else None
+        return None if w is None else _evenly_spaced(w).swapaxes(3, 6)[..., ::-1, ::-1, :], parts
 
-    def input_gradient(self, dy: Array, w: Array, gradient: Array, workspace: None) -> None:
+    def input_gradient(self, dy: Array, w: Array, gradient: Array, workspace: Array) -> None:
         """The adjoint in the images."""
         self._correlate("x", dy, w, None, self._problem.image_view(gradient))
 
-    def weight_gradient(self, dy: Array, x: Array, gradient: Array, workspace: None) -> None:
+    def weight_gradient(self, dy: Array, x: Array, gradient: Array, workspace: Array) -> None:
         """The adjoint in the filters."""
-        p, x, dy = self._problem, _upright(x), _upright(dy)
-        shares, add_up = long_sums.in_parts(gradient, self._parts)
-        first = p.filter_view(shares if self._parts == 1 else shares[0])
+        p = self._problem
+        first = p.filter_view(gradient if workspace is None else workspace[0])
         patch, plan, _ = self._plan("w", *_layouts(x, dy, first))
         kernel = _load("stencil_weights", x, first, patch, _tap_step(first), self._lanes)
         teams = self._parts * p.groups * p.channels * p.kernels // patch.channels
         blocks = ceil_div(teams * self._lanes, THREADS)
         kernel((blocks,), (THREADS,), (first, self._parts, gradient.size, x, dy, plan))
-        add_up()
+        if workspace is not None:
+            long_sums.add_parts(workspace, gradient)
 
     def _correlate(self, name: str, sources: Array, w: Array, bias: Array, results: Array) -> None:
-        sources = _upright(sources)
         patch, plan, threads = self._plan(name, *_layouts(sources, results, w))
         kernel = _load("stencil", sources, results, patch, _tap_step(w))
         kernel((ceil_div(threads, THREADS),), (THREADS,), (results, sources, w, bias, plan))
@@ -88,13 +97,6 @@ def _evenly_spaced(w: Array) -> Array:
     step, (rows, columns) = _tap_step(w), w.shape[4:6]
     even = rows == 1 or w.strides[4] == columns * step * w.itemsize
     return w if even and abs(step) <= max(w.shape[3::3]) else arrays.contiguous(w)
-
-
-def _upright(images: Array) -> Array:
-    """`images`, copied unless the offsets in a plane are 32-bit and not negative."""
-    steps = memory.element_strides(images)[3:]
-    span = sum(length * step for length, step in zip(images.shape[3:], steps, strict=True))
-    return images if min(steps) >= 0 and span <= memory.LONGEST_SPAN else arrays.contiguous(images)
 
 
 def _layouts(sources: Array, results: Array, w: Array) -> tuple[bool | Shape, ...]:

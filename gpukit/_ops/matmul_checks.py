@@ -70,6 +70,8 @@ def _problem(
 ) -> tuple[MatmulProblem, Shape]:
     geometry, shape = read(x, y, for_x, for_y)
     preferences = strategy.preferences(how[0], how[1], how[2], STRATEGIES)
+    if dtype in dtypes.HALVES:  # whose partial sums may be widened to float32 and multiplied
+        preferences = replace(preferences, tf32=False)
     return MatmulProblem(*geometry, dtype, preferences), shape
 
 

@@ -72,7 +72,7 @@ def get_default_memory_pool():
 
 
 class RawModule:
-    shared_size_bytes, max_dynamic_shared_size_bytes = 0, 48 * 1024
+    shared_size_bytes, max_dynamic_shared_size_bytes, num_regs = 0, 48 * 1024, 128
 
     def __init__(self, path):
         self._library = ctypes.CDLL(path)
