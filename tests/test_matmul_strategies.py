@@ -111,6 +111,22 @@ def test_tf32_is_not_used_for_the_widened_sums_of_16_bit_data(cupy, rng, name):
     assert_close(dy, wide(x).T @ wide(dout).sum(0), abs(wide(x)).T @ abs(wide(dout)).sum(0))
 
 
+@pytest.mark.parametrize("name", ["cublas", "gemm"])
+def test_one_plan_serves_new_values_and_layouts(cupy, rng, name):
+    layouts = (
+        lambda a: on(cupy, a),
+        lambda a: on(cupy, np.append(a[0, 0, :1], a))[1:].reshape(a.shape),
+        lambda a: on(cupy, np.ascontiguousarray(a.mT)).swapaxes(1, 2),
+        lambda a: on(cupy, a),
+    )
+    for alpha, place in enumerate(layouts, start=1):
+        x, y, dout = (rng.integers(-9, 9, (n, 8, 8)).astype("float32") for n in (1, 3, 3))
+        operands, options = list(map(place, (dout, x, y))), {"alpha": alpha, "strategy": name}
+        results = (gk.matmul(*operands[1:], **options), *gk.matmul_grad(*operands, **options))
+        for result, expected in zip(results, oracle(x, y, dout, False, False, alpha), strict=True):
+            assert_equal(result, expected)
+
+
 def listed(cupy, x, y, **options):
     x, y = (cupy.broadcast_to(cupy.ones((), "float32"), shape) for shape in (x, y))
     dout = cupy.broadcast_to(

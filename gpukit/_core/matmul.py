@@ -77,13 +77,13 @@ class MatmulProblem:
         """The caller's product, or its gradient, as `(batch..., m, n, 1)`."""
         return out.reshape(*self.batch, self.m, self.n, 1)
 
-    def gradient_views(
-        self, name: str, dout: Array, x: Array, y: Array, gradient: Array
-    ) -> tuple[Array, Array, Array]:
-        """The two factors and the result of the contraction that gives one gradient."""
+    def views(self, name: str, a: Array, b: Array, c: Array) -> tuple[Array, Array, Array]:
+        """The caller's arrays in the order of `contraction_shapes`, with those shapes."""
+        if name == "out":
+            return self.x_view(a), self.y_view(b), self.out_view(c)
         if name == "x":
-            return self.out_view(dout), self.y_view(y), self.x_view(gradient)
-        return self.out_view(dout), self.x_view(x), self.y_view(gradient)
+            return self.out_view(a), self.y_view(b), self.x_view(c)
+        return self.out_view(a), self.x_view(b), self.y_view(c)
 
 
 class Roles(NamedTuple):

@@ -128,9 +128,13 @@ def contiguous(array: Array, dtype: DType | None = None) -> Array:
 
 def within_reach(array: Array) -> Array:
     """`array` or, if it is a view that 32-bit offsets cannot span, a copy."""
-    strides = zip(array.shape, array.strides, strict=True)
-    span = sum((length - 1) * abs(stride) for length, stride in strides)
-    return array if span < memory.LONGEST_SPAN * array.itemsize else contiguous(array)
+    fits = _span(array.shape, array.strides) < memory.LONGEST_SPAN * array.itemsize
+    return array if fits else contiguous(array)
+
+
+@functools.lru_cache(maxsize=256)
+def _span(shape: Shape, strides: Shape) -> int:
+    return sum((length - 1) * abs(stride) for length, stride in zip(shape, strides, strict=True))
 
 
 def clear(array: Array) -> Array:

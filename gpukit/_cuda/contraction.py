@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from gpukit._core import dtypes, memory
@@ -17,6 +17,8 @@ _MOST_CALLS = 32
 _LONGEST = cublas.LONGEST
 
 Step: TypeAlias = Callable[[], object]
+#: From `(a, b, c, alpha)`, the steps of a contraction.
+Program: TypeAlias = Callable[[Array, Array, Array, complex], list[Step]]
 
 
 class _Layout(NamedTuple):
@@ -38,6 +40,35 @@ def prepare(a: Array, b: Array, c: Array, alpha: complex, tf32: bool) -> list[St
     for *piece, accumulate in _pieces(a, b, c, False):
         steps += _steps(piece, dtype, alpha, accumulate, tf32)
     return steps
+
+
+def program(a: Array, b: Array, c: Array, tf32: bool) -> Program | None:
+    """For any arrays whose memory lies as these do, if cuBLAS needs none of them repacked."""
+    operands = (a, b, c)
+    if a.dtype != cublas.operand_dtype(a.dtype, kernels.capability()):
+        return None
+    if max(array.size for array in operands) > _LONGEST:
+        return None
+    layout = _choose((a.shape, b.shape, c.shape), tuple(map(memory.element_strides, operands)))
+    if any(layout.packed):
+        return None
+    return lambda *given: [functools.partial(_multiply, layout, given[:3], tf32, given[3], False)]
+
+
+def _multiply(
+    layout: _Layout, operands: Sequence[Array], tf32: bool, alpha: complex, accumulate: bool
+) -> None:
+    a, b, c = operands
+    starts = [(a.data.ptr, b.data.ptr, c.data.ptr)]
+    for loop in layout.loops:
+        steps = loop.a * a.itemsize, loop.b * b.itemsize, loop.c * c.itemsize
+        starts = [
+            (i + n * steps[0], j + n * steps[1], k + n * steps[2])
+            for i, j, k in starts
+            for n in range(loop.length)
+        ]
+    for addresses in starts:
+        cublas.multiply(layout.gemm, addresses, a.dtype, c.dtype, tf32, alpha, accumulate)
 
 
 def _pieces(a: Array, b: Array, c: Array, add: bool) -> Iterator[tuple[Array, Array, Array, bool]]:
@@ -67,20 +98,17 @@ def _steps(
         tuple(stride // array.itemsize for stride in array.strides) if array.dtype == want else None
         for array, want in zip(operands, wanted, strict=True)
     )
-    gemm, loops, packed = _choose((a.shape, b.shape, c.shape), strides)
-    x, _, z = used = [
+    layout = _choose((a.shape, b.shape, c.shape), strides)
+    _, _, z = used = [
         array if order is None else _empty_in_order(array.shape, order, want)
-        for array, order, want in zip(operands, packed, wanted, strict=True)
+        for array, order, want in zip(operands, layout.packed, wanted, strict=True)
     ]
 
     def run() -> None:
         for source, target in zip(operands[: 2 + accumulate], used, strict=False):
             if source is not target:
                 arrays.copy(source, target)
-        for index in itertools.product(*(range(loop.length) for loop in loops)):
-            offsets = [sum(i * s[n] for i, s in zip(index, loops, strict=True)) for n in (1, 2, 3)]
-            i, j, k = (u.data.ptr + u.itemsize * at for u, at in zip(used, offsets, strict=True))
-            cublas.multiply(gemm, (i, j, k), x.dtype, z.dtype, tf32, alpha, accumulate)
+        _multiply(layout, used, tf32, alpha, accumulate)
         if z is not c:
             arrays.copy(z, c)
 

@@ -1,6 +1,9 @@
 """Extending images by an edge mode, and the adjoint of that."""
 
+import functools
 import math
+
+import numpy as np
 
 from gpukit._core import memory
 from gpukit._core.boxes import ceil_div
@@ -18,17 +21,24 @@ def channels_last(shape: Shape, dtype: DType) -> Array:
 
 def repack(x: Array, packed: Array, before: Shape = (0, 0), mode: str = "nearest") -> Array:
     """Fill `packed`, from `channels_last`, with `x` and the margins that `mode` puts around it."""
-    strides = memory.element_strides(x)
-    pixels, depth = len(x) * math.prod(packed.shape[3:]), math.prod(x.shape[1:3])
-    fields = list(strides)
-    for extended, size, margin in zip(packed.shape[3:], x.shape[3:], before, strict=True):
-        fields += [*kernels.divisor(extended), size, margin]
-    squares = ceil_div(pixels, _SQUARE), ceil_div(depth, _SQUARE)
-    fields += [*kernels.divisor(x.shape[2]), *kernels.divisor(squares[1]), pixels, depth]
-    fields += [MODES.index(mode), abs(strides[2]) < abs(strides[4])]
+    blocks, plan = _plan_repack(x.shape, x.strides, x.itemsize, packed.shape[3:], before, mode)
     kernel = kernels.load("conv/repack.cu", "repack", f"u{8 * x.itemsize}")
-    kernel((math.prod(squares),), (_THREADS,), (packed, x, kernels.by_value(fields)))
+    kernel((blocks,), (_THREADS,), (packed, x, plan))
     return packed
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_repack(
+    shape: Shape, strides: Shape, itemsize: int, extended: Shape, before: Shape, mode: str
+) -> tuple[int, np.ndarray]:
+    pixels, depth = shape[0] * math.prod(extended), math.prod(shape[1:3])
+    fields = [stride // itemsize for stride in strides]
+    for length, size, margin in zip(extended, shape[3:], before, strict=True):
+        fields += [*kernels.divisor(length), size, margin]
+    squares = ceil_div(pixels, _SQUARE), ceil_div(depth, _SQUARE)
+    fields += [*kernels.divisor(shape[2]), *kernels.divisor(squares[1]), pixels, depth]
+    fields += [MODES.index(mode), abs(strides[2]) < abs(strides[4])]
+    return math.prod(squares), kernels.by_value(fields)
 
 
 def fold(p: ConvProblem, extended: Array, dx: Array) -> None:

@@ -1,10 +1,10 @@
 """Launching the tensor-core GEMM core, for any view."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpukit._core import memory
 from gpukit._core.types import Array, DType
 from gpukit._cuda import gemm_shapes, kernels
 from gpukit._cuda.compiler import CompileError
@@ -26,8 +26,13 @@ class Placed(NamedTuple):
 
 def placed(array: Array) -> Placed:
     """Where `array` lies."""
-    alignment = math.gcd(array.data.ptr, 16) // array.itemsize
-    return Placed(array.dtype, memory.element_strides(array), alignment)
+    return _placed(array.dtype, array.strides, array.data.ptr % 16)
+
+
+@functools.lru_cache(maxsize=256)
+def _placed(dtype: DType, strides: tuple[int, ...], address: int) -> Placed:
+    size = dtype.itemsize
+    return Placed(dtype, tuple(stride // size for stride in strides), math.gcd(address, 16) // size)
 
 
 class View(NamedTuple):

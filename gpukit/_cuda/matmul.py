@@ -10,14 +10,11 @@ import cupy
 from gpukit._core import dtypes, strategy
 from gpukit._core.matmul import STRATEGIES, MatmulProblem, computed_shape, without_copies
 from gpukit._core.strategy import Strategy
-from gpukit._core.types import Array, Shape
+from gpukit._core.types import Array, DType, Shape
 from gpukit._cuda import arrays, contraction, gemm_shapes, long_sums, reduce, strided_view
-from gpukit._cuda.contraction import Step
+from gpukit._cuda.contraction import Program, Step
 from gpukit._cuda.matvec import Matvec
 from gpukit._cuda.small import Small
-
-#: From `(a, b, c, alpha, tf32)`, the steps of a contraction.
-_Contract = Callable[..., list[Step]]
 
 
 def strategies(problem: MatmulProblem) -> list[Strategy]:
@@ -71,23 +68,39 @@ class _Contractions:
 
     def __init__(self, problem: MatmulProblem) -> None:
         self._problem = problem
-        self._contract: dict[str, _Contract] = dict.fromkeys(("out", "x", "y"), contraction.prepare)
+        self._programs: dict[tuple[str, DType], Program | None] = {}
 
     def product(self, x: Array, y: Array, alpha: Array, out: Array) -> None:
-        p = self._problem
-        views = p.x_view(x), p.y_view(y), p.out_view(out)
-        for step in _prepare(self._contract["out"], *views, alpha, p.preferences.tf32):
+        for step in self._steps("out", x, y, out, alpha):
             step()
 
     def gradients(
         self, dout: Array, x: Array, y: Array, alpha: Array, dx: Array, dy: Array
     ) -> None:
-        p, steps = self._problem, []
-        for name in p.wrt:
-            views = p.gradient_views(name, dout, x, y, dx if name == "x" else dy)
-            steps += _prepare(self._contract[name], *views, alpha, p.preferences.tf32)
+        steps = []
+        for name in self._problem.wrt:
+            other, gradient = (y, dx) if name == "x" else (x, dy)
+            steps += self._steps(name, dout, other, gradient, alpha)
         for step in steps:
             step()
+
+    def _steps(self, name: str, a: Array, b: Array, c: Array, alpha: Array) -> list[Step]:
+        """Contiguous, aligned arrays always lie the same way, so their program is kept."""
+        p = self._problem
+        aligned = not (a.data.ptr | b.data.ptr | c.data.ptr) % 16
+        if aligned and a.flags.c_contiguous and b.flags.c_contiguous and not _is_late(alpha):
+            if (key := (name, c.dtype)) not in self._programs:
+                views = p.views(name, a, b, c)
+                self._programs[key] = self._program(name, *views) if p.has_terms else None
+            if program := self._programs[key]:
+                return program(a, b, c, alpha)
+        return _prepare(functools.partial(self._contract, name), *p.views(name, a, b, c), alpha)
+
+    def _program(self, name: str, a: Array, b: Array, c: Array) -> Program | None:
+        return contraction.program(a, b, c, self._problem.preferences.tf32)
+
+    def _contract(self, name: str, a: Array, b: Array, c: Array, alpha: Any) -> list[Step]:
+        return contraction.prepare(a, b, c, alpha, self._problem.preferences.tf32)
 
 
 class _OnTensorCores(_Contractions):
@@ -97,22 +110,29 @@ class _OnTensorCores(_Contractions):
         super().__init__(p := problem)
         self.obstacle, limit = strided_view.obstacle(p), p.preferences.workspace_limit
         form = gemm_shapes.format_of(p.dtype, p.preferences.tf32)
+        self._parts: dict[str, int] = {}
         for name in () if self.obstacle else p.wrt or ("out",):
             shapes = p.contraction_shapes(name)
-            size, left = (
-                math.prod(shapes[2]),
-                None if limit is None else limit - self.workspace_bytes,
-            )
-            parts = strided_view.parts_wanted(
-                shapes, form, long_sums.most_parts(size, p.dtype, left)
-            )
-            self._contract[name] = functools.partial(strided_view.prepare, most_parts=parts)
-            self.workspace_bytes += long_sums.part_bytes(parts, size, p.dtype)
+            size = math.prod(shapes[2])
+            left = None if limit is None else limit - self.workspace_bytes
+            most = long_sums.most_parts(size, p.dtype, left)
+            self._parts[name] = strided_view.parts_wanted(shapes, form, most)
+            self.workspace_bytes += long_sums.part_bytes(self._parts[name], size, p.dtype)
+
+    def _program(self, name: str, a: Array, b: Array, c: Array) -> Program:
+        return strided_view.program(a, b, c, self._problem.preferences.tf32, self._parts[name])
+
+    def _contract(self, name: str, a: Array, b: Array, c: Array, alpha: Any) -> list[Step]:
+        a, b = arrays.within_reach(a), arrays.within_reach(b)
+        return self._program(name, a, b, c)(a, b, c, alpha)
 
 
-def _prepare(
-    contract: _Contract, a: Array, b: Array, c: Array, alpha: Array, tf32: bool
-) -> list[Step]:
+def _is_late(alpha: Array) -> bool:
+    """cuBLAS takes alpha from the host, and skips the product, NaNs and all, if it is 0."""
+    return isinstance(alpha, cupy.ndarray) or not 1e-37 < abs(alpha) < 1e38
+
+
+def _prepare(contract: Program, a: Array, b: Array, c: Array, alpha: Array) -> list[Step]:
     if not (a.size and b.size):
         return [functools.partial(arrays.clear, c)]
     a, b = without_copies(a, b, c.shape, _sum_over)
@@ -120,12 +140,11 @@ def _prepare(
     widened = a.dtype != b.dtype or (a.dtype == wide != c.dtype)
     if widened:
         a, b = arrays.convert(a, wide), arrays.convert(b, wide)
-    # cuBLAS takes alpha from the host, and skips the product, NaNs and all, if it is 0.
-    late = isinstance(alpha, cupy.ndarray) or not 1e-37 < abs(alpha) < 1e38
+    late = _is_late(alpha)
     if shape == c.shape and not (late or widened):
-        return contract(a, b, c, alpha, tf32)
+        return contract(a, b, c, alpha)
     product, scale = arrays.empty(shape, wide), arrays.convert(alpha, wide) if late else None
-    steps = contract(a, b, product, 1.0 if late else alpha, tf32)
+    steps = contract(a, b, product, 1.0 if late else alpha)
     return [
         *steps,
         functools.partial(arrays.copy, cupy.broadcast_to(product, c.shape), c, scale=scale),

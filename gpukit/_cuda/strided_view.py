@@ -7,8 +7,8 @@ from gpukit._core import dtypes, memory
 from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem, roles
 from gpukit._core.types import Array, Shape
-from gpukit._cuda import arrays, gemm, gemm_shapes, kernels, long_sums
-from gpukit._cuda.contraction import Step
+from gpukit._cuda import gemm, gemm_shapes, kernels, long_sums
+from gpukit._cuda.contraction import Program, Step
 from gpukit._cuda.gemm import Launch, Placed
 from gpukit._cuda.gemm_shapes import Card, Format, Index, Products, Tiling
 
@@ -31,14 +31,16 @@ def parts_wanted(shapes: tuple[Shape, Shape, Shape], form: Format, most: int) ->
     return _tiling(shapes, 1, form, gemm.card(), most).parts
 
 
-def prepare(a: Array, b: Array, c: Array, alpha: float, tf32: bool, most_parts: int) -> list[Step]:
-    """The steps that set `c`, a view of all of a contiguous array, to `alpha * sum(a * b)`."""
-    a, b = arrays.within_reach(a), arrays.within_reach(b)
-    places = tuple(map(gemm.placed, (a, b, c)))
-    shapes = (a.shape, b.shape, c.shape)
+def program(a: Array, b: Array, c: Array, tf32: bool, most_parts: int) -> Program:
+    """For any arrays whose memory lies as these do. `c` views all of a contiguous array."""
+    places, shapes = tuple(map(gemm.placed, (a, b, c))), (a.shape, b.shape, c.shape)
     launch, parts = _launch(kernels.current_device(), gemm.card(), shapes, places, tf32, most_parts)
-    written, add_parts = long_sums.in_parts(c, parts)
-    return [functools.partial(launch, written, (a, b), None, alpha), add_parts]
+
+    def steps(a: Array, b: Array, c: Array, alpha: complex) -> list[Step]:
+        written, add_parts = long_sums.in_parts(c, parts)
+        return [functools.partial(launch, written, (a, b), None, alpha.real), add_parts]
+
+    return steps
 
 
 def _tiling(

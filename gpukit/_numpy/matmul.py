@@ -36,7 +36,7 @@ def matmul_grad(problem: MatmulProblem) -> Callable[..., None]:
         for name, gradient in progress.tracked(
             zip(problem.wrt, gradients, strict=True), len(gradients)
         ):
-            _contract(*problem.gradient_views(name, dout, x, y, gradient), alpha)
+            _contract(*problem.views(name, dout, y if name == "x" else x, gradient), alpha)
 
     return run
 
