@@ -18,7 +18,7 @@ demo: $(READY)
 	PYTHONPATH=.$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) examples/tour.py
 
 test: $(READY)
-	$(PYTHON) -m pytest $$($(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8) $(PYTEST_ARGS)
+	$(PYTHON) -m pytest $$($(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses 8 --dist worksteal) $(PYTEST_ARGS)
 
 stress: $(READY)
 	$(PYTHON) -m pytest --stress tests/stress tests/test_gpu.py tests/test_kernel_cache.py $(PYTEST_ARGS)

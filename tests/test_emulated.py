@@ -45,7 +45,7 @@ def test_kernels_on_the_host(file):
         "--capture=sys",
         "--emulate",
         "-m",
-        "device",
+        "device and not gpu",
         f"tests/{file}",
     ]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
