@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpukit import verify
-from gpukit._cuda import gemm_shapes
+from gpukit._cuda import gemm_boxes, gemm_shapes
 from gpukit.verify._families import FAMILIES
 from gpukit.verify._results import exact_and_bound
 from gpukit.verify._timing import Machine
@@ -108,7 +108,10 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--strategies", default="", help="a pattern for their names")
     parser.add_argument("--layout", choices=("NCHW", "NHWC"), help="of the benchmark convolutions")
     parser.add_argument("--tiling", type=int, help="the GEMM core's n-th choice, from 0")
+    parser.add_argument("--gather", action="store_true", help="the GEMM core without TMA")
     options = parser.parse_args(arguments)
+    if options.gather:
+        gemm_boxes.usable = lambda tiling, form: False
     if options.tiling is not None:
         gemm_shapes.best_tiling = lambda *a: sorted(gemm_shapes.tilings(*a))[options.tiling]
     if options.random is None:

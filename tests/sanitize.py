@@ -10,6 +10,9 @@ problems = [p for p in gk.verify.problems() if p.dtype in ("float16", "float64")
 # Enough tiles for the GEMM core to take its largest, and enough terms to go round its rings.
 large = {"x": [1500, 520], "y": [520, 1400]}
 problems += [gk.verify.Problem("matmul_grad", "large", large, d) for d in ("float16", "float32")]
+# Channels enough for the tensor memory accelerator to copy windows.
+deep = {"x": [8, 64, 28, 28], "w": [64, 64, 3, 3], "padding": 1, "layout": "NHWC"}
+problems.append(gk.verify.Problem("conv2d", "deep", deep, "float16"))
 report = gk.verify.check(problems, seeds=0, device="cuda")
 print(report)
 assert report.ok

@@ -11,7 +11,7 @@ from helpers import ROOT
 import gpukit as gk
 from gpukit._core import dtypes
 from gpukit._core.rbf import KERNELS
-from gpukit._cuda import compiler, gemm_shapes, small_shapes, stencil_shapes
+from gpukit._cuda import compiler, gemm_boxes, gemm_shapes, small_shapes, stencil_shapes
 from gpukit._cuda.direct_shapes import shape_of
 from gpukit._cuda.rbf_shapes import narrow_shape
 from gpukit._ops.dispatch import Inspect
@@ -66,6 +66,7 @@ def gemms(view, capability):
         itertools.product(*[("BY_ROW", "BY_TERM")] * 2, ((1, 0), (0, 1), (0, 0), (1, 1), (0, 0)))
     )
     runs = itertools.cycle((8, 1, 2))
+    boxes = itertools.cycle(itertools.product(("Windows", "Matrices"), repeat=2))
     for form in (gemm_shapes.Format(dtypes.FLOAT32, True), *formats):
         products = gemm_shapes.Products(1, (999, 999), 999, None)
         for tiling in gemm_shapes.tilings(products, form, card, 1)[::2]:
@@ -76,8 +77,15 @@ def gemms(view, capability):
                     directions, wide, (view == "Patches", False), strict=True
                 )
             ]
-            kernel = gemm_shapes.kernel(tiling, form, form.dtype, reads, next(runs), card)
-            yield ", ".join((view, *kernel.arguments))
+            feeds = [gemm_shapes.gather(reads, form)]
+            if gemm_boxes.usable(tiling, form):
+                alongs = directions if form.dtype.itemsize == 2 else ["BY_TERM"] * 2
+                kinds = next(boxes) if view == "Patches" else ["Matrices"] * 2
+                operands = map(compiler.template, kinds, alongs)
+                feeds.append(gemm_shapes.Feed(("Boxes", *operands), singly=False))
+            for feed in feeds:
+                kernel = gemm_shapes.kernel(tiling, form, form.dtype, feed, next(runs), card)
+                yield ", ".join((view, *kernel.arguments))
 
 
 def stencils(name):

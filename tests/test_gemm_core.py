@@ -1,17 +1,16 @@
 """The tensor-core GEMM core: each tile and way of loading, split float32, and the choices."""
 
-import contextlib
-from unittest import mock
+import itertools
 
 import numpy as np
 import pytest
 from helpers import BF16, assert_close, assert_equal, assert_same_bits, on, random, wide
+from tilings import only
 
 import gpukit as gk
 from gpukit._core import dtypes
 from gpukit._cuda import gemm_shapes
 from gpukit._cuda.gemm_shapes import Card, Format, Index, Products
-from gpukit._ops import dispatch
 from gpukit.verify._bounds import error_bound, error_ratios
 
 HOPPER = Card(90, 132, 227 * 2**10)
@@ -30,53 +29,43 @@ def tiles_of(form):
     return [tiling[1:5] for tiling in found[::2]]
 
 
-@contextlib.contextmanager
-def only(allowed, parts=1):
-    """Hold the core to the first tiling that `allowed` accepts."""
-
-    def best(products, form, card, most_parts):
-        found = [t for t in gemm_shapes.tilings(products, form, card, most_parts) if allowed(t)]
-        if not found:
-            pytest.skip("this GPU lacks that tiling")
-        return found[0]._replace(parts=min(parts, most_parts))
-
-    from gpukit._cuda import strided_view
-
-    caches = (dispatch._memoised_plan, strided_view._launch)
-    try:
-        with mock.patch.object(gemm_shapes, "best_tiling", best):
-            [cache.cache_clear() for cache in caches]
-            yield
-    finally:
-        [cache.cache_clear() for cache in caches]
-
-
 def multiply(cupy, x, y, **options):
     return gk.asnumpy(gk.matmul(*on(cupy, x, y), strategy="gemm", **options))
 
 
 #: Each tile, in the formats that have it, taken in turn; and the large ones in all.
-CASES = [
+TILES = [
     (name, tile)
     for turn, (name, form) in enumerate(FORMATS.items())
     for i, tile in enumerate(tiles_of(form))
     if i % 5 == turn or tile[1:3] in ((128, 128), (64, 256))
 ]
+#: Those are gathered. Each tile that the accelerator feeds follows, in its formats in turn.
+CASES = [(*each, False) for each in TILES] + [
+    (name, tile, True)
+    for name, tile in zip(
+        itertools.cycle(["float16", "bfloat16", "tf32"]), tiles_of(FORMATS["float16"])[-5:] * 2
+    )
+]
 
 
 @pytest.mark.device
-@pytest.mark.parametrize(("name", "tile"), CASES, ids=str)
-def test_each_tile_over_its_edges(cupy, rng, name, tile):
-    case, dtype, tf32 = CASES.index((name, tile)), FORMATS[name].dtype, name == "tf32"
+@pytest.mark.parametrize(("name", "tile", "boxes"), CASES, ids=str)
+def test_each_tile_over_its_edges(cupy, rng, name, tile, boxes):
+    case, dtype, tf32 = CASES.index((name, tile, boxes)), FORMATS[name].dtype, name == "tf32"
     flags = {"transpose_x": case % 2 == 1, "transpose_y": case % 4 > 1}
-    odd = case % 3 == 0  # which leaves no wide load or store
+    if boxes and tf32:  # which cannot be transposed on its way
+        flags = {"transpose_x": False, "transpose_y": True}
+    odd = case % 3 == 0 and not boxes  # which leaves no wide load or store
     m, n, k = tile[1] + 8 - odd, tile[2] + 8 - odd, 584 - odd
     x, y = random(rng, (m, k), dtype), random(rng, (k, n), dtype)
     stored = [
         np.ascontiguousarray(a.T if t else a) for a, t in zip((x, y), flags.values(), strict=True)
     ]
-    with only(lambda t: t[1:5] == tile and t.swapped == (case % 7 == 3), parts=1 + case % 5 // 4):
+    choice = (*tile, case % 7 == 3)
+    with only(lambda t: t[1:6] == choice, 1 + case % 5 // 4, boxes) as feeds:
         result = multiply(cupy, *stored, **flags, precision="tf32" if tf32 else "full")
+    assert feeds[0].startswith("Boxes" if boxes else "Gather")
     exact, terms = wide(x) @ wide(y), abs(wide(x)) @ abs(wide(y))
     assert error_ratios(result, exact, error_bound(exact, terms, dtype, tf32)).max() <= 1
 
@@ -136,7 +125,9 @@ def test_long_16_bit_sums_do_not_drift_toward_zero(cupy, rng):
 def test_other_cards_get_the_portable_loop_within_their_memory(card, form):
     reads = [gemm_shapes.Access("BY_TERM", 16 // form.dtype.itemsize, False)] * 2
     for tiling in gemm_shapes.tilings(Products(1, (4096, 4096), 4096, 1), form, card, 1):
-        kernel = gemm_shapes.kernel(tiling, form, form.dtype, reads, 8, card)
+        kernel = gemm_shapes.kernel(
+            tiling, form, form.dtype, gemm_shapes.gather(reads, form), 8, card
+        )
         assert tiling.cores == "WARP"
         assert kernel.shared_bytes <= card.shared_bytes
         assert not kernel.arguments[2].endswith(" 1>"), "a ring needs two stages"

@@ -109,6 +109,34 @@ __device__ inline void mma(f64 (&d)[4], f64 upper, f64 lower, f64 b) {
 #endif
 }
 
+// Hopper's tensor memory accelerator
+
+// A `CUtensorMap`. It must stay where the launch put it, in a `__grid_constant__` argument.
+struct alignas(128) TensorMap {
+  u64 opaque[16];
+};
+
+// Arrives, and holds the phase until copies of so many bytes have landed on the barrier.
+__device__ inline void arrive_expecting(u64* barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+               : "memory");
+}
+
+// Starts a copy of the box at (x, y, z).
+__device__ inline void copy_box(void* shared, const TensorMap& map, i32 x, i32 y, i32 z, u64* barrier) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2,%3,%4}], [%5];"
+               ::"r"(shared_address(shared)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier)) : "memory");
+}
+
+// Starts a copy of the map's grid of pixels from (column, row, image) on, each moved `right` and `down`.
+__device__ inline void copy_pixels(void* shared, const TensorMap& map, i32 channel, i32 column, i32 row, i32 image,
+                                   u16 right, u16 down, u64* barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+               "[%0], [%1, {%2,%3,%4,%5}], [%6], {%7,%8};"
+               ::"r"(shared_address(shared)), "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image),
+                 "r"(shared_address(barrier)), "h"(right), "h"(down) : "memory");
+}
+
 // Hopper's warpgroups
 
 // Sets the registers that each thread of this warpgroup has. Other GPUs keep what they started with.
@@ -120,8 +148,12 @@ __device__ inline void set_registers() {
 #endif
 }
 
-// Orders writes to shared memory before reads by `group_mma`.
-__device__ inline void fence_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Orders writes to shared memory before its use by `group_mma` or by the accelerator.
+__device__ inline void fence_shared() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
 
 __device__ inline void begin_group() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void end_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

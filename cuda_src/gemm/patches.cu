@@ -74,7 +74,7 @@ struct Patches {
   struct Product {
     const Patches& view;
     const Run &row, &column;
-    i64 first_bias;
+    i64 group;
     Extent extent;
 
     // The other array is the result.
@@ -98,12 +98,25 @@ struct Patches {
         return {place.in_source(), place.other};
       }
       const i64 result = index * view.kernel.result, filter = index * view.kernel.filter;
-      return view.sums_pixels ? Line{{u32(result)}, filter} : Line{{u32(filter)}, result, first_bias + index};
+      return view.sums_pixels ? Line{{u32(result)}, filter} : Line{{u32(filter)}, result, group * view.kernels + index};
     }
 
     __device__ Term term(i64 k) const {
       const Place place = view.sums_pixels ? pixel(k) : window(k);
       return view.source_is_b ? Term{place.in_other(), place.in_source()} : Term{place.in_source(), place.in_other()};
+    }
+
+    __device__ Corner pixel_corner(i64 index) const {
+      const u32 j = column.pixels.pop(index), i = row.pixels.pop(index);
+      return {{0, j, i, u32(index)}};
+    }
+
+    // The operand is the source, with its channels fastest, or the outputs' gradient.
+    __device__ Corner channel_corner(bool is_b, i64 index) const {
+      if (is_b != bool(view.source_is_b)) return {{u32(group * view.kernels + index), 0, 0, 0, u32(column.result), u32(row.result)}};
+      const u32 channel = group * view.channels.value + view.channels.pop(index);
+      const u32 right = column.source + column.taps.pop(index) * view.columns.reach_step;
+      return {{channel, 0, 0, 0, right, u32(row.source + index * view.rows.reach_step)}};
     }
   };
 
@@ -116,7 +129,7 @@ struct Patches {
     const i64 source = index * group.source, result = index * group.result, filter = index * group.filter;
     const i64 other = sums_pixels ? result : filter, c = sums_pixels ? filter : result;
     const i64 lines = sums_pixels ? window : pixels, terms = sums_pixels ? pixels : window;
-    return {*this, row, column, index * kernels,
+    return {*this, row, column, index,
             source_is_b ? Extent{other, source, c, first_kernel, cell.first, kernels, lines, terms}
                         : Extent{source, other, c, cell.first, first_kernel, lines, kernels, terms}};
   }

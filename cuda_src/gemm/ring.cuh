@@ -21,10 +21,11 @@ template <int SLOTS>
 struct Ring {
   u64 filled[SLOTS], emptied[SLOTS];
 
-  // A slot is full once every loading warp has called `publish`, and `copiers` threads `publish_copies`.
-  __device__ void init(bool published, int copiers) {
+  // A slot is full after so many arrivals: one from each warp that calls `publish` or `promise`, and
+  // one from each thread that calls `publish_copies`.
+  __device__ void init(int arrivals) {
     for (int slot = 0; slot < SLOTS; ++slot) {
-      ptx::init_barrier(filled + slot, published * LOADERS / 32 + copiers);
+      ptx::init_barrier(filled + slot, arrivals);
       ptx::init_barrier(emptied + slot, MULTIPLIERS / 32);
     }
   }
@@ -32,6 +33,13 @@ struct Ring {
   __device__ void wait_for_room(Cursor<SLOTS> at) { ptx::wait_out_phase(emptied + at.slot, at.lap ^ 1); }
   __device__ void publish(Cursor<SLOTS> at) { arrive_as_warp(filled + at.slot); }
   __device__ void publish_copies(Cursor<SLOTS> at) { ptx::arrive_after_copies(filled + at.slot); }
+
+  // Returns the barrier on which boxes of so many bytes in all are to land.
+  __device__ u64* promise(Cursor<SLOTS> at, u32 bytes) {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) ptx::arrive_expecting(filled + at.slot, bytes);
+    return filled + at.slot;
+  }
 
   __device__ void wait_for_data(Cursor<SLOTS> at) { ptx::wait_out_phase(filled + at.slot, at.lap); }
   __device__ void release(u32 slot) { arrive_as_warp(emptied + slot); }

@@ -15,7 +15,7 @@ struct alignas(1024) Tile {
   static constexpr Direction MAJOR = DIRECTION;
   static constexpr int LENGTH = MAJOR == BY_ROW ? ROWS : DEPTH, LINES = ROWS * DEPTH / LENGTH;
   static constexpr int LINE_BYTES = LENGTH * sizeof(E) < 128 ? LENGTH * sizeof(E) : 128;
-  static constexpr int PANEL_BYTES = LINES * LINE_BYTES;
+  static constexpr int PANEL_BYTES = LINES * LINE_BYTES, PANELS = LENGTH * sizeof(E) / LINE_BYTES;
   static constexpr u32 PERMUTED = LINE_BYTES - 16;  // the bits of an offset that the permutation changes
 
   u8 bytes[ROWS * DEPTH * sizeof(E)];
@@ -35,6 +35,8 @@ struct alignas(1024) Tile {
     const u32 step = offset(rows, terms);
     return reinterpret_cast<E*>(bytes + (from ^ (step & PERMUTED)) + (step & ~PERMUTED));
   }
+
+  __device__ E* panel(u32 index) { return reinterpret_cast<E*>(bytes + index * PANEL_BYTES); }
 
   // The `wgmma` matrix descriptor of the whole tile: its address, two strides and the line length.
   __device__ u64 descriptor() const {

@@ -11,6 +11,11 @@
 //   Extent extent;
 //   Line line(bool is_column, i64 index) const;   // a row of A and C, or a row of B and column of C
 //   Term term(i64 k) const;
+//
+// If an operand is read as `Windows`, it also has the two parts of a `Corner`:
+//
+//   Corner pixel_corner(i64 pixel) const;                // {0, j, i, image} on the grid of pixels
+//   Corner channel_corner(bool is_b, i64 index) const;   // {channel, 0, 0, 0, column, row} for pixel 0
 #pragma once
 #include "common/index.cuh"
 
@@ -36,6 +41,12 @@ struct Extent {
   i64 a, b, c;                  // the offsets from which the parts count
   i64 first_row, first_column;  // of the tile
   i64 rows, columns, terms;     // of the whole product
+
+  // For row or column `i` of the tile.
+  __device__ bool has_line(bool is_column, int i) const { return is_column ? first_column + i < columns : first_row + i < rows; }
+  __device__ i64 line_or_first(bool is_column, int i) const {
+    return (is_column ? first_column : first_row) + (has_line(is_column, i) ? i : 0);
+  }
 };
 
 struct Line {
@@ -46,6 +57,17 @@ struct Line {
 
 struct Term {
   Spot a, b;
+};
+
+// The coordinates at which a box starts. Like an address, they are a line's part plus a term's.
+struct Corner {
+  u32 at[6];
+
+  __device__ Corner operator+(Corner other) const {
+#pragma unroll
+    for (int i = 0; i < 6; ++i) other.at[i] += at[i];
+    return other;
+  }
 };
 
 }  // namespace gk

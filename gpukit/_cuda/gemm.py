@@ -2,13 +2,16 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gpukit._core.types import Array, DType
-from gpukit._cuda import gemm_shapes, kernels
+import numpy as np
+
+from gpukit._core.types import Array, DType, Shape
+from gpukit._cuda import gemm_boxes, gemm_shapes, kernels, tensor_maps
 from gpukit._cuda.compiler import CompileError
-from gpukit._cuda.gemm_shapes import THREADS, Access, Card, Format, Tiling
+from gpukit._cuda.gemm_boxes import Boxes
+from gpukit._cuda.gemm_shapes import THREADS, Access, Card, Format, Placed, Tiling
 
 
 def card() -> Card:
@@ -16,23 +19,16 @@ def card() -> Card:
     return Card(kernels.capability(), kernels.processors(), kernels.most_shared())
 
 
-class Placed(NamedTuple):
-    """All that a launch depends on in an array. Strides and the alignment are in elements."""
-
-    dtype: DType
-    strides: tuple[int, ...]
-    alignment: int
-
-
 def placed(array: Array) -> Placed:
     """Where `array` lies."""
-    return _placed(array.dtype, array.strides, array.data.ptr % 16)
+    return _placed(array.dtype, array.shape, array.strides, array.data.ptr % 16)
 
 
 @functools.lru_cache(maxsize=256)
-def _placed(dtype: DType, strides: tuple[int, ...], address: int) -> Placed:
+def _placed(dtype: DType, shape: Shape, strides: Shape, address: int) -> Placed:
     size = dtype.itemsize
-    return Placed(dtype, tuple(stride // size for stride in strides), math.gcd(address, 16) // size)
+    steps = tuple(stride // size for stride in strides)
+    return Placed(dtype, shape, steps, math.gcd(address, 16) // size)
 
 
 class View(NamedTuple):
@@ -42,6 +38,8 @@ class View(NamedTuple):
     fields: Sequence[int]
     tiles: int
     reads: tuple[Access, Access]
+    #: If both sides have boxes, the accelerator may copy those instead.
+    boxes: tuple[Boxes | None, Boxes | None]
     #: The length of the contiguous runs of results along each side.
     runs: tuple[int, int]
 
@@ -54,7 +52,13 @@ class Launch:
     ) -> None:
         self._order, gpu = -1 if tiling.swapped else 1, card()
         run = math.gcd(view.runs[:: self._order][1], part_stride * (tiling.parts > 1))
-        instance = gemm_shapes.kernel(tiling, form, out, view.reads[:: self._order], run, gpu)
+        boxes = [each for each in view.boxes[:: self._order] if each]
+        if len(boxes) == 2 and gemm_boxes.usable(tiling, form):
+            feed = gemm_boxes.feed(boxes)
+            self._arguments = [_argument_maker(each) for each in boxes]
+        else:
+            feed, self._arguments = gemm_shapes.gather(view.reads[:: self._order], form), []
+        instance = gemm_shapes.kernel(tiling, form, out, feed, run, gpu)
         source = f"gemm/{view.name.lower()}.cu"
         names = (source, "gemm", view.name, *instance.arguments)
         self._kernel = kernels.load(*names)
@@ -72,5 +76,29 @@ class Launch:
         self, c: Array, sides: tuple[Array, Array], bias: Array = None, scale: float = 1.0
     ) -> None:
         """Multiply the operands of the two sides."""
-        arguments = (c, *sides[:: self._order], bias, scale, *self._structs)
+        a, b = sides[:: self._order]
+        if self._arguments:
+            a, b = self._arguments[0](a.data.ptr), self._arguments[1](b.data.ptr)
+        arguments = (c, a, b, bias, scale, *self._structs)
         self._kernel(self._grid, (THREADS,), arguments, self._shared_bytes)
+
+
+def _argument_maker(boxes: Boxes) -> Callable[[int], np.ndarray]:
+    """From an operand's address, its `Matrices` or `Windows`. A memory pool repeats addresses."""
+    tensor = boxes.tensor
+    if boxes.matrix:
+        fields = [
+            *kernels.divisor(boxes.matrix[0]),
+            *kernels.divisor(boxes.matrix[1]),
+            tensor.origin,
+        ]
+    else:
+        assert tensor.grid
+        fields = [*tensor.grid[0], *tensor.grid[2]]
+    fields += [0] * (16 - len(fields))
+
+    @functools.lru_cache(maxsize=16)
+    def argument(address: int) -> np.ndarray:
+        return kernels.by_value([*tensor_maps.encode(tensor, address), *fields])
+
+    return argument

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpukit._core import dtypes
 from gpukit._core.boxes import ceil_div
-from gpukit._core.types import DType
+from gpukit._core.types import DType, Shape
 from gpukit._cuda.compiler import spelling, template
 
 #: As in cuda_src/gemm/core.cuh.
@@ -151,6 +151,15 @@ def _estimate(
     return min(with_parts(max(min(parts, most_parts, stages), 1)) for parts in wanted)
 
 
+class Placed(NamedTuple):
+    """All that a launch depends on in an array. Strides and the alignment are in elements."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    alignment: int
+
+
 class Index(NamedTuple):
     """The rows or the terms of an array."""
 
@@ -160,7 +169,7 @@ class Index(NamedTuple):
 
 
 class Access(NamedTuple):
-    """How the loaders read an operand; see cuda_src/gemm/loader.cuh."""
+    """How the loaders read an operand; see cuda_src/gemm/gather.cuh."""
 
     along: str
     width: int
@@ -211,6 +220,21 @@ def _scatter(digits: Digits, size: int) -> float:
     return (4 * len(set(addresses // 128)) + len(set(addresses // 32))) / max(len(addresses), 1)
 
 
+class Feed(NamedTuple):
+    """How stages reach shared memory: template arguments, and whether any load is a single one."""
+
+    arguments: tuple[str, ...]
+    singly: bool
+
+
+def gather(reads: Sequence[Access], form: Format) -> Feed:
+    """The feed in which the loaders read A and B so."""
+    if form == (dtypes.FLOAT32, False):  # TF32 tiles cannot be transposed
+        reads = [read._replace(width=1) if read.along == "BY_ROW" else read for read in reads]
+    arguments = ("Gather", *(template("Access", *read) for read in reads))
+    return Feed(arguments, any(read.width == 1 for read in reads))
+
+
 class Kernel(NamedTuple):
     """An instance of the core: its template arguments after the view, and its shared memory."""
 
@@ -218,17 +242,12 @@ class Kernel(NamedTuple):
     shared_bytes: int
 
 
-def kernel(
-    tiling: Tiling, form: Format, out: DType, reads: Sequence[Access], run: int, card: Card
-) -> Kernel:
-    """The instance that reads A and B so, and whose columns of results have runs of `run`."""
-    if form == (dtypes.FLOAT32, False):  # TF32 tiles cannot be transposed
-        reads = [read._replace(width=1) if read.along == "BY_ROW" else read for read in reads]
-    singly = any(read.width == 1 for read in reads)
-    depth = min(form.depth, 32) if singly else form.depth  # single loads take a register each
+def kernel(tiling: Tiling, form: Format, out: DType, feed: Feed, run: int, card: Card) -> Kernel:
+    """The instance whose columns of results have runs of `run`."""
+    depth = min(form.depth, 32) if feed.singly else form.depth  # single loads take a register each
     stage = (tiling.rows + tiling.columns) * depth * form.stored_bytes
     stages = min((card.shared_bytes - TABLE_BYTES) // stage, _MOST_STAGES)
-    if singly:
+    if feed.singly:
         stages = min(stages, max(_RING_BYTES_BESIDE_L1 // stage, 3))
     per_warp = tiling.columns * tiling.row_warps // 8
     run = 8 if run % 8 == 0 and out.itemsize == 2 and per_warp >= 32 else 2 - run % 2
@@ -237,7 +256,7 @@ def kernel(
         "Split" if form.split else template("Plain", form.dtype),
         spelling(out),
         template("Shape", *shape),
-        *(template("Access", *read) for read in reads),
+        *feed.arguments,
         str(run),
     )
     return Kernel(arguments, stages * stage + TABLE_BYTES)

@@ -24,13 +24,16 @@ class Runs(NamedTuple):
     sources: int
 
     @property
+    def reaches(self) -> np.ndarray:
+        """The sources of the first pixel at the first and last taps, of the runs that have any."""
+        ends = np.stack([self.source, self.source + (self.taps - 1) * self.steps[3]])
+        return ends[:, self.taps > 0]
+
+    @property
     def overhang(self) -> bool:
         """Whether any tap falls outside the source image."""
-        _, source_step, _, reach_step = self.steps
-        reach = (self.taps - 1) * reach_step
-        first = self.source + np.minimum(reach, 0)
-        last = self.source + np.maximum(reach, 0) + (self.pixels - 1) * source_step
-        return bool((((first < 0) | (last >= self.sources)) & (self.taps > 0)).any())
+        farthest = self.reaches + (self.pixels[self.taps > 0] - 1) * self.steps[1]
+        return bool((self.reaches < 0).any() or (farthest >= self.sources).any())
 
 
 def of_outputs(axis: Axis) -> Runs:

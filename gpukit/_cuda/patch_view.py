@@ -3,15 +3,17 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukit._core import memory
 from gpukit._core.conv import Axis, ConvProblem
 from gpukit._core.types import Array, DType, Shape
-from gpukit._cuda import arrays, gemm, gemm_shapes, kernels, patch_runs
-from gpukit._cuda.gemm import Launch, Placed
-from gpukit._cuda.gemm_shapes import Card, Index, Products, access
+from gpukit._cuda import arrays, gemm, gemm_boxes, gemm_shapes, kernels, patch_runs
+from gpukit._cuda.gemm import Launch
+from gpukit._cuda.gemm_boxes import Boxes, Grid
+from gpukit._cuda.gemm_shapes import Card, Index, Placed, Products, access
 from gpukit._cuda.patch_runs import Runs
 
 #: An input gradient has a run for each phase of the stride.
@@ -36,6 +38,18 @@ def _farthest(axis: Axis) -> int:
 
 def _column_bits(p: ConvProblem) -> int:
     return _farthest(p.columns).bit_length() + 1
+
+
+class _Matrix(NamedTuple):
+    """An array's two indices, and what else can be added to its addresses."""
+
+    first: Index
+    second: Index
+    offsets: list[int]
+
+    @property
+    def transposed(self) -> "_Matrix":
+        return _Matrix(self.second, self.first, self.offsets)
 
 
 class Pass:
@@ -100,16 +114,38 @@ class Pass:
         fields += [self._name == "w", channels_fastest, tiling.swapped]
         last = [runs.sources - 1 for runs in self._runs]
         fields += [(last[0] << bits) + last[1], 2**31 + (1 << bits - 1)]
-        reads, runs_of_results = self._accesses(source, result, w, channels_fastest)
-        view = gemm.View("Patches", fields, p.groups * math.prod(counts), reads, runs_of_results)
+        first, second, written = self._matrices(source, result, w, channels_fastest)
+        size, other = self._form.dtype.itemsize, result if self._name == "w" else w
+        reads = access(*first, size, self._fenced), access(*second, size, False)
+        boxes = self._source_boxes(source, first, channels_fastest), self._boxes(other, second)
+        tiles, runs_of_results = p.groups * math.prod(counts), gemm_shapes.runs_of_results(*written)
+        view = gemm.View("Patches", fields, tiles, reads, boxes, runs_of_results)
         out: DType = (w if self._name == "w" else result).dtype
         return Launch(view, tiling, self._form, out, math.prod(p.filter_shape))
 
-    def _accesses(
+    def _source_boxes(self, array: Placed, matrix: _Matrix, channels_fastest: bool) -> Boxes | None:
+        lines = self.tiling.sides[0]
+        if not self._fenced and (found := gemm_boxes.matrices(array, *matrix, lines)):
+            return found
+        if not channels_fastest or self._channels % self._form.depth:  # a box holds one tap
+            return None
+        rows, columns = (_grid(runs, runs.steps[1], runs.reaches) for runs in self._runs)
+        along = "BY_ROW" if self._name == "w" else "BY_TERM"
+        return rows and columns and gemm_boxes.windows(array, (rows, columns), along, lines)
+
+    def _boxes(self, array: Placed, matrix: _Matrix) -> Boxes | None:
+        """Of the filters or, in a weight gradient, of the outputs' gradient."""
+        lines = self.tiling.sides[1]
+        if (found := gemm_boxes.matrices(array, *matrix, lines)) or self._name != "w":
+            return found
+        rows, columns = (_grid(runs, runs.steps[0], runs.result) for runs in self._runs)
+        return rows and columns and gemm_boxes.windows(array, (rows, columns), "BY_ROW", lines)
+
+    def _matrices(
         self, source: Placed, result: Placed, w: Placed, channels_fastest: bool
-    ) -> tuple[tuple[gemm_shapes.Access, gemm_shapes.Access], tuple[int, int]]:
-        """How to read the two sides, and the runs of results along each."""
-        p, (rows, columns), size = self._problem, self._runs, self._form.dtype.itemsize
+    ) -> tuple[_Matrix, _Matrix, _Matrix]:
+        """The two sides, each by its lines and its terms, and what is written."""
+        p, (rows, columns) = self._problem, self._runs
         many = len(rows.pixels) * len(columns.pixels) > 1
 
         def pixels(array: Placed, step: int, fenced: bool) -> Index:
@@ -134,30 +170,31 @@ class Pass:
 
         banks = [stride for n, stride in zip(p.banks, w.strides, strict=False) if n > 1]
         grouped = p.groups > 1
-        # Each array's two indices, and what else can be added to its addresses.
-        in_source = (
+        in_source = _Matrix(
             pixels(source, 1, self._fenced),
             window(source.strides[2:], 3, many or self._fenced),
             [source.alignment, source.strides[1] * grouped, *origins(source, "source", 3)],
         )
-        in_result = (
+        in_result = _Matrix(
             pixels(result, 0, False),
             Index([(self._kernels, result.strides[2])]),
             [result.alignment, result.strides[1] * grouped, *origins(result, "result", 3)],
         )
-        in_filters = (
+        in_filters = _Matrix(
             window(w.strides[3:6], 2, many or len(banks) > grouped),
             Index([(self._kernels, w.strides[6])]),
             [w.alignment, *banks, *origins(w, "tap", 4)],
         )
         if self._name == "w":
-            in_source = (in_source[1], in_source[0], in_source[2])
-        read, written = (in_result, in_filters) if self._name == "w" else (in_filters, in_result)
-        reads = (
-            access(*in_source, size, self._fenced),
-            access(read[1], read[0], read[2], size, False),
-        )
-        return reads, gemm_shapes.runs_of_results(*written)
+            return in_source.transposed, in_result.transposed, in_filters
+        return in_source, in_filters.transposed, in_result
+
+
+def _grid(runs: Runs, step: int, starts: np.ndarray) -> Grid | None:
+    """The grid that every run's pixels lie on, if they are equally many."""
+    if not starts.size or np.ptp(runs.pixels):
+        return None
+    return Grid(int(runs.pixels[0]), step, range(starts.min(), starts.max() + 1))
 
 
 def _table(runs: Runs) -> np.ndarray:

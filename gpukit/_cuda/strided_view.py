@@ -7,10 +7,10 @@ from gpukit._core import dtypes, memory
 from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem, roles
 from gpukit._core.types import Array, Shape
-from gpukit._cuda import gemm, gemm_shapes, kernels, long_sums
+from gpukit._cuda import gemm, gemm_boxes, gemm_shapes, kernels, long_sums
 from gpukit._cuda.contraction import Program, Step
-from gpukit._cuda.gemm import Launch, Placed
-from gpukit._cuda.gemm_shapes import Card, Format, Index, Products, Tiling
+from gpukit._cuda.gemm import Launch
+from gpukit._cuda.gemm_shapes import Card, Format, Index, Placed, Products, Tiling
 
 #: The length of `Axes::axes`.
 _AXES = 6
@@ -76,13 +76,12 @@ def _launch(
     batch, terms = merged(found.batch, a, b, c), merged(found.summed, a, b)
     sides = merged(found.rows, a, c), merged(found.columns, b, c)
     form = gemm_shapes.format_of(a.dtype, tf32)
-    first, second = (
-        gemm_shapes.access(index(sides[i], 0), index(terms, i), offsets(i), a.dtype.itemsize, False)
-        for i in (0, 1)
-    )
+    operands = [(index(sides[i], 0), index(terms, i), offsets(i)) for i in (0, 1)]
+    first, second = (gemm_shapes.access(*each, a.dtype.itemsize, False) for each in operands)
     runs = gemm_shapes.runs_of_results(index(sides[0], 1), index(sides[1], 1), offsets(2))
     contiguous = int(not any(axis[2] == 1 for axis in sides[0]))
     tiling = _tiling(shapes, contiguous, form, card, most_parts)
+    left, right = (gemm_boxes.matrices(places[i], *operands[i], tiling.sides[i]) for i in (0, 1))
     if tiling.swapped:
         sides = sides[::-1]
         batch, terms = ([(n, j, i, *rest) for n, i, j, *rest in axes] for axes in (batch, terms))
@@ -91,14 +90,9 @@ def _launch(
         fields += kernels.layout_fields(axes, 2, _AXES)
     sizes = [math.prod(axis[0] for axis in axes) for axes in (batch, *sides)]
     tiles = ceil_div(sizes[1], tiling.rows), ceil_div(sizes[2], tiling.columns)
-    fields += [
-        *kernels.divisor(tiles[0]),
-        *kernels.divisor(tiles[1]),
-        tiling.rows,
-        tiling.columns,
-        0,
-        0,
-    ]
-    view = gemm.View("Strided", fields, sizes[0] * math.prod(tiles), (first, second), runs)
+    fields += [*kernels.divisor(tiles[0]), *kernels.divisor(tiles[1])]
+    fields += [tiling.rows, tiling.columns, 0, 0]
+    count = sizes[0] * math.prod(tiles)
+    view = gemm.View("Strided", fields, count, (first, second), (left, right), runs)
     out = c.dtype if tiling.parts == 1 else dtypes.accumulator(c.dtype)
     return Launch(view, tiling, form, out, math.prod(shapes[2])), tiling.parts

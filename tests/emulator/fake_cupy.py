@@ -57,6 +57,7 @@ cuda = SimpleNamespace(
     get_current_stream=lambda: SimpleNamespace(ptr=0, synchronize=lambda: None),
     runtime=SimpleNamespace(
         getDevice=lambda: state.device,
+        setDevice=lambda number: setattr(state, "device", number),
         driverGetVersion=lambda: 0,
         getDeviceProperties=lambda _: {
             "name": b"host emulator",

@@ -120,6 +120,67 @@ GK_FAST inline void mma(f64 (&d)[4], f64 upper, f64 lower, f64 b) {
 template <int REGISTERS, bool MORE> inline void set_registers() {}
 inline void fence_shared() {}
 
+// As fake_driver.py packs it.
+struct alignas(128) TensorMap {
+  const u8* origin;
+  i64 lengths[4], strides[3];
+  i32 size, lines, first[2], last[2], steps[2];
+};
+
+// Boxes are copied at once, so that one sent too early spoils a stage that is still in use.
+struct Transfer {
+  i64 awaited;
+  bool expected;
+};
+inline Transfer transfers[1 << 15];
+
+inline void land(u64* barrier, i64 bytes) {
+  Transfer& transfer = transfers[shared_address(barrier) / 8];
+  if ((transfer.awaited -= bytes) == 0 && transfer.expected) transfer.expected = false, arrive(barrier);
+}
+
+inline void arrive_expecting(u64* barrier, u32 bytes) {
+  Transfer& transfer = transfers[shared_address(barrier) / 8];
+  require(!transfer.expected, "the last boxes have not all landed");
+  transfer.expected = true;
+  land(barrier, -i64(bytes));
+}
+
+inline void copy_line(void* box, u32 line, const TensorMap& map, const i64 (&at)[4]) {
+  require(shared_address(box) % 1024 == 0 && at[0] * map.size % 16 == 0, "a box is not aligned");
+  const u8* source = map.origin;
+  bool inside = true;
+  for (int axis = 1; axis < 4; ++axis) {
+    inside &= at[axis] >= 0 && at[axis] < map.lengths[axis];
+    source += at[axis] * map.strides[axis - 1];
+  }
+  for (u32 byte = 0; byte < 128; ++byte) {
+    const i64 x = at[0] + byte / map.size;
+    const bool present = inside && x >= 0 && x < map.lengths[0];
+    ((u8*)box)[128 * line + (byte ^ line % 8 * 16)] = present ? source[at[0] * map.size + byte] : 0;
+  }
+}
+
+inline void copy_box(void* shared, const TensorMap& map, i32 x, i32 y, i32 z, u64* barrier) {
+  require(map.steps[0] == 0, "this map is for pixels");
+  for (int line = 0; line < map.lines; ++line) copy_line(shared, line, map, {x, y + line, z, 0});
+  land(barrier, 128 * map.lines);
+}
+
+inline void copy_pixels(void* shared, const TensorMap& map, i32 channel, i32 column, i32 row, i32 image, u16 right,
+                        u16 down, u64* barrier) {
+  const i64 ends[] = {map.lengths[1] + map.last[0], map.lengths[2] + map.last[1]};
+  require(map.steps[0] && right < 256 && down < 256, "this map is for boxes, or the shift is too large");
+  require(column >= map.first[0] && column < ends[0] && row >= map.first[1] && row < ends[1], "a box starts off the grid");
+  for (int line = 0; line < map.lines; ++line) {
+    copy_line(shared, line, map, {channel, column + right, row + down, image});
+    if ((column += map.steps[0]) < ends[0]) continue;
+    column = map.first[0];
+    if ((row += map.steps[1]) >= ends[1]) row = map.first[1], ++image;
+  }
+  land(barrier, 128 * map.lines);
+}
+
 // A row of the matrix that a descriptor describes.
 template <class E, bool TRANSPOSED>
 GK_FAST inline Terms<E> described_row(u64 descriptor, u32 row) {

@@ -1,13 +1,10 @@
-// Gathers one operand's share of a stage from global memory, by tables of a view's spots.
+// Feeds the core from any view, on any GPU: the loaders gather each stage by tables of the view's spots.
 //
 // A thread fills whole 16-byte units of the tile. Neighbouring threads take elements that are neighbours
 // in global memory. So if loads are wide, units lie along that direction too; if a unit takes several
 // single loads, it lies across it, and the tile is the operand's transpose. Tensor cores read either.
 #pragma once
-#include "gemm/formats.cuh"
-#include "gemm/ring.cuh"
-#include "gemm/tile.cuh"
-#include "gemm/view.cuh"
+#include "gemm/queues.cuh"
 
 namespace gk {
 
@@ -26,6 +23,7 @@ struct alignas(16) Spots {
   __device__ void set(int i, Spot spot) { offsets[i] = spot.offset, positions[i] = spot.position; }
 };
 
+// One operand's share of a stage.
 template <class Format, class Access, int ROWS, int DEPTH>
 struct Loader {
   using T = typename Format::Element;
@@ -110,6 +108,75 @@ struct Loader {
       }
     }
     return ordinary;
+  }
+};
+
+template <class Format, class S, class AccessA, class AccessB>
+struct Gather {
+  using T = typename Format::Element;
+  using LoaderA = Loader<Format, AccessA, S::ROWS, S::DEPTH>;
+  using LoaderB = Loader<Format, AccessB, S::COLUMNS, S::DEPTH>;
+  using OperandA = const T*;
+  using OperandB = const T*;
+  static constexpr bool COPIES = LoaderA::COPIES || LoaderB::COPIES, STORES = !LoaderA::COPIES || !LoaderB::COPIES;
+  static constexpr int ARRIVALS = STORES * LOADERS / 32 + COPIES * LOADERS;
+  // A loader does not see its copies land, so it cannot order them before `wgmma`'s reads.
+  static constexpr bool READERS_FENCE = COPIES;
+
+  Queues<Format, S, typename LoaderA::Plane, typename LoaderB::Plane> queues;
+  Spots<S::ROWS> a_rows;
+  Spots<S::COLUMNS> b_rows;
+  Spots<LOADERS> a_terms, b_terms;
+
+  template <class Product>
+  __device__ void locate_terms(const Product& product, i64 first) {
+    const i64 k = first + threadIdx.x;
+    const Term term = k < product.extent.terms ? product.term(k) : Term{{0, BEYOND}, {0, BEYOND}};
+    a_terms.set(threadIdx.x, term.a);
+    b_terms.set(threadIdx.x, term.b);
+  }
+
+  template <class View>
+  __device__ void load(const T* a, const T* b, const T* bias, const View& view, const Schedule& schedule) {
+    Cursor<S::STAGES> stage;
+    Cursor<2> ticket;
+    u64 number = 0;
+    for (u32 index = blockIdx.x; index < schedule.items(); index += gridDim.x) {
+      int done = 0, count;
+      do {  // the stages that one table of terms covers
+        ptx::sync_team<LOADERS>();
+        const auto item = schedule.item<S::DEPTH>(view, index);
+        const T *a_origin = a + item.product.extent.a, *b_origin = b + item.product.extent.b;
+        count = item.stages;
+        if (done == 0) {
+          queues.issue_ticket(ticket, item, bias, [&](bool is_column, int line, Spot spot) {
+            if (is_column) b_rows.set(line, spot);
+            else a_rows.set(line, spot);
+          });
+        }
+        locate_terms(item.product, (item.first_stage + done) * S::DEPTH);
+        ptx::sync_team<LOADERS>();
+#pragma unroll 1
+        for (u32 k = 0; k < LOADERS && done < count; k += S::DEPTH, ++done, stage.advance()) {
+          fill(stage, ++number, {a_origin, a_rows, a_terms, k, view.fence}, {b_origin, b_rows, b_terms, k, view.fence});
+        }
+      } while (done < count);
+    }
+    ptx::wait_for_copies();
+  }
+
+  __device__ void fill(Cursor<S::STAGES> at, u64 number, const typename LoaderA::Source& a,
+                       const typename LoaderB::Source& b) {
+    LoaderA left;
+    LoaderB right;
+    left.fetch(a);
+    right.fetch(b);
+    queues.stage_ring.wait_for_room(at);
+    const bool ordinary = left.deliver(queues.stages[at.slot].a) & right.deliver(queues.stages[at.slot].b);
+    if (same<Format, Split> && !ordinary) atomicExch(queues.escaped + at.slot, number);
+    if constexpr (COPIES) queues.stage_ring.publish_copies(at);
+    if constexpr (STORES && S::CORES == WARPGROUP) ptx::fence_shared();
+    if constexpr (STORES) queues.stage_ring.publish(at);
   }
 };
 
