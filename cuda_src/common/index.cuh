@@ -1,4 +1,4 @@
-// From flat indices to coordinates and addresses, in 64 bits and without a division instruction.
+// From flat indices to coordinates and addresses, without a division instruction.
 // Every field is 8 bytes wide, so that the host packs these structs as arrays of int64.
 #pragma once
 #include "common/numeric.cuh"
@@ -14,7 +14,6 @@ struct Divisor {
   i64 shift;
 
   __device__ i64 quotient(i64 n) const { return (__umul64hi(n, magic) + n) >> shift; }
-  __device__ i64 remainder(i64 n) const { return n - quotient(n) * value; }
 
   // Takes the fastest coordinate off a flat index.
   __device__ i64 pop(i64& index) const {

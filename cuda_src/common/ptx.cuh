@@ -1,4 +1,4 @@
-// Every inline PTX instruction, behind a plain function. The host emulator supplies its own.
+// Inline PTX behind plain functions; that of the GEMM core is in ptx_tensor.cuh. The host emulator supplies its own.
 #pragma once
 #ifdef __CUDACC__
 

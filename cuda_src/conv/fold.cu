@@ -9,7 +9,7 @@ namespace gk {
 constexpr int FOLD_THREADS = 256, FOLD_ROWS = 4;
 
 // For an edge mode, the shares are a pixel's aliases in the extended gradient, which begins
-// `before` pixels ahead of the image.
+// `before` pixels ahead of the image. A thread takes one pixel.
 struct Extension {
   Divisor size;
   i64 before, extended;

@@ -9,7 +9,7 @@
 //
 // Along each axis the host cuts the pixels into runs, in which they all use the same taps of the same
 // banks: the tiles of a locally shared layer, and the phases of a strided input gradient. A run of rows
-// with a run of columns is one product.
+// with a run of columns is one product. core.cuh has the threads, and what limits them.
 #include "gemm/core.cuh"
 
 namespace gk {

@@ -1,5 +1,6 @@
 // The view of a contraction of strided arrays: each of the batch, the rows, the columns and the terms
 // is any number of axes. So a broadcast axis of a matrix product is simply one more axis of terms.
+// core.cuh has the threads, and what limits them.
 #include "gemm/core.cuh"
 
 namespace gk {

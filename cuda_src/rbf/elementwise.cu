@@ -1,5 +1,5 @@
 // phi(epsilon * |r|) and its derivatives for r and epsilon, as formulas for common/map.cuh.
-// A float whose powers or exponential would leave the normal range is redone in double.
+// A float whose powers or exponential would leave the normal range is redone in double. Limited by memory.
 #include "common/map.cuh"
 #include "rbf/radial.cuh"
 

@@ -1,5 +1,5 @@
 // r = 1 / sqrt(d^2 + beta^2) with d = x - mu, and its derivatives -d r^3, d r^3 and -beta r^3,
-// as formulas for common/map.cuh.
+// as formulas for common/map.cuh. Limited by memory.
 //
 // Where the sum of squares is nowhere near overflow or underflow, this is four instructions.
 // Elsewhere it is redone out of line, in double and scaled by a power of two.

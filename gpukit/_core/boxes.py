@@ -3,8 +3,9 @@
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from gpukit._core import progress
 from gpukit._core.types import Box, Shape
 
 
@@ -33,6 +34,15 @@ def largest_box(extents: Shape, cost: Callable[[Shape], int], limit: int) -> Sha
     return (1,) * len(extents)
 
 
+def halved_to_fit(extents: Shape, cost: Callable[[Shape], int], limit: int) -> Shape:
+    """A box within `limit`, or a single cell, found by halving its longest side again and again."""
+    box = list(extents)
+    while cost(tuple(box)) > limit and max(box) > 1:
+        longest = box.index(max(box))
+        box[longest] -= box[longest] // 2
+    return tuple(box)
+
+
 def boxes(extents: Shape, box: Shape) -> Iterator[Box]:
     """The slices that cover `extents` with boxes of at most `box`, in C order."""
     if not extents:
@@ -46,6 +56,11 @@ def boxes(extents: Shape, box: Shape) -> Iterator[Box]:
 def count_boxes(extents: Shape, box: Shape) -> int:
     """How many boxes `boxes` yields."""
     return math.prod(map(ceil_div, extents, box))
+
+
+def tracked_boxes(extents: Shape, box: Shape) -> Iterable[Box]:
+    """`boxes`, each an equal share of the work whose progress is reported."""
+    return progress.tracked(boxes(extents, box), count_boxes(extents, box))
 
 
 def lengths(box: Box) -> Shape:

@@ -50,6 +50,10 @@ class Axis:
         """The length of the part of the extended image that the outputs span."""
         return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
+    def reach(self, outputs: int) -> int:
+        """How many pixels of the extended axis so many neighbouring outputs read."""
+        return self.extended - (self.outputs - outputs) * self.stride
+
     def blend(self) -> tuple[Array, Array]:
         """For each output, its lower bank and the share of it that goes to the next bank."""
         pixels = np.arange(self.outputs)

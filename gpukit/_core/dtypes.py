@@ -56,3 +56,8 @@ def accumulator(dtype: DType) -> DType:
 def real(dtype: DType) -> DType:
     """The dtype of the real part."""
     return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)
+
+
+def words(dtype: DType) -> int:
+    """The 32-bit registers that a sum of `dtype` takes."""
+    return accumulator(dtype).itemsize // 4

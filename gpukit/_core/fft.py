@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from gpukit._core import dtypes, memory
 from gpukit._core.boxes import ceil_div
-from gpukit._core.conv import Axis, ConvProblem
+from gpukit._core.conv import ConvProblem
 from gpukit._core.patches import patch_box
 from gpukit._core.strategy import DEFAULT_WORKSPACE
 from gpukit._core.types import Array, Shape
@@ -59,12 +59,9 @@ def plan(problem: ConvProblem) -> tuple[Shape, int]:
     # gradient holds a second patch and its spectra meanwhile.
     copies = 4 * max(p.channels, p.kernels) + (p.channels + p.kernels) * ("w" in p.passes)
 
-    def length(axis: Axis, outputs: int) -> int:
-        return axis.extended - (axis.outputs - outputs) * axis.stride
-
     def cost(box: Shape) -> int:
         images, groups = box[:2]
-        lengths = length(p.rows, box[2]), length(p.columns, box[3])
+        lengths = p.rows.reach(box[2]), p.columns.reach(box[3])
         rows, columns = cuts_of(lengths, _halos(p), "x" in p.passes)
         tiles = copies * images * rows.tiles * columns.tiles + 3 * p.channels * p.kernels
         return groups * tiles * rows.size * (columns.size + 2) * itemsize

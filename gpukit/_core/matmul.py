@@ -12,7 +12,7 @@ The result is `a * b`, summed over every axis on which the result has length 1. 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpukit._core.strategy import Preferences
 from gpukit._core.types import Array, DType, Shape
@@ -59,7 +59,7 @@ class MatmulProblem:
         """Of the two factors and the result that give "out", or the gradient for "x" or "y"."""
         x, y = (*self.x_batch, self.m, 1, self.k), (*self.y_batch, 1, self.n, self.k)
         out = (*self.batch, self.m, self.n, 1)
-        return {"out": (x, y, out), "x": (out, y, x), "y": (out, x, y)}[name]
+        return factors_and_result(name, x, y, out)
 
     def x_view(self, x: Array) -> Array:
         """The caller's `x`, or its gradient, as `(batch..., m, 1, k)`."""
@@ -93,6 +93,11 @@ class Roles(NamedTuple):
     rows: Shape
     columns: Shape
     summed: Shape
+
+
+def factors_and_result(name: str, x: Any, y: Any, out: Any) -> tuple[Any, Any, Any]:
+    """Which of the three is which in the contraction that gives "out", "x" or "y"."""
+    return {"out": (x, y, out), "x": (out, y, x), "y": (out, x, y)}[name]
 
 
 def roles(a: Shape, b: Shape, c: Shape) -> Roles:

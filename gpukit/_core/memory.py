@@ -142,6 +142,17 @@ def c_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def strides_in_order(shape: Shape, order: Sequence[int]) -> Shape:
+    """In elements, the strides of a dense array whose axes lie in `order`, from the slowest."""
+    steps = c_strides(tuple(shape[axis] for axis in order), 1)
+    return tuple(steps[order.index(axis)] for axis in range(len(shape)))
+
+
+def axis_order(array: Array) -> list[int]:
+    """The order in which an array's axes lie in memory, from the slowest."""
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+
+
 def element_strides(array: Array) -> Shape:
     """The strides of an aligned array, in elements."""
     return tuple(stride // array.itemsize for stride in array.strides)

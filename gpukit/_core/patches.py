@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpukit._core import dtypes, progress
-from gpukit._core.boxes import boxes, count_boxes, largest_box
+from gpukit._core.boxes import boxes, count_boxes, halved_to_fit, largest_box
 from gpukit._core.conv import Axis, ConvProblem, bank_weights, fold
 from gpukit._core.types import Array, Box, Shape
 
@@ -38,10 +38,9 @@ class Span(NamedTuple):
 
 def patch_box(problem: ConvProblem, cost: Callable[[Shape], int], limit: int) -> Shape:
     """The most `(images, groups, output rows, output columns)` of a patch within `limit`."""
-    sides = [max(_widest(axis, problem.scatter), 1) for axis in (problem.rows, problem.columns)]
-    while cost((1, 1, *sides)) > limit and max(sides) > 1:  # square patches have the least halo
-        longest = sides.index(max(sides))
-        sides[longest] -= sides[longest] // 2
+    widest = tuple(max(_widest(a, problem.scatter), 1) for a in (problem.rows, problem.columns))
+    # Square patches have the least halo.
+    sides = halved_to_fit(widest, lambda box: cost((1, 1, *box)), limit)
     planes = largest_box((problem.images, problem.groups), lambda box: cost((*box, *sides)), limit)
     return (*planes, *sides)
 
@@ -166,7 +165,7 @@ def _spans(problem: ConvProblem, axis: Axis, longest: int) -> Iterator[Span]:
         for begin, end in ranges:
             for start in range(begin, end, longest):
                 outputs = slice(start, min(start + longest, end))
-                length = axis.extended - (axis.outputs - outputs.stop + start) * axis.stride
+                length = axis.reach(outputs.stop - start)
                 patch = slice(start * axis.stride, start * axis.stride + length)
                 own = None if weights is None else weights[patch if problem.scatter else outputs]
                 yield Span(bank, outputs, length, list(_runs(pixels[patch])), own)

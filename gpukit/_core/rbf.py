@@ -30,8 +30,8 @@ def kernel_name(value: Any, argument: str = "kernel") -> str:
 class PairsProblem:
     """`rbf_matrix` or `rbf_sum`, or the gradients in `wrt`.
 
-    Points reach a backend in `dtype`, which is float32 or float64, and so do weights and `dout`
-    unless they are complex. Complex columns are summed as twice as many real ones.
+    Points reach a backend in `dtype`, which is float32 or float64, and so do weights and a sum's
+    `dout` unless they are complex. Complex columns are summed as twice as many real ones.
     """
 
     kernel: str

@@ -38,8 +38,7 @@ def empty_in_order(shape: Shape, order: Sequence[int], dtype: DType) -> Array:
 
 def empty_like(array: Array, dtype: DType, shape: Shape | None = None) -> Array:
     """A new array whose axes lie in the order of those of `array`."""
-    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-    return empty_in_order(array.shape if shape is None else shape, order, dtype)
+    return empty_in_order(array.shape if shape is None else shape, memory.axis_order(array), dtype)
 
 
 def strided(array: Array, shape: Shape, steps: Shape) -> Array:

@@ -92,11 +92,11 @@ def supported_capabilities() -> list[int]:
     return list(_nvrtc("nvrtcGetSupportedArchs")[0])
 
 
-def compile_kernel(text: str, kernel: str, target: str, *extra_options: str) -> Compiled:
+def compile_kernel(text: str, kernel: str, target: str) -> Compiled:
     """Compile one instance of a kernel in namespace `gk`, such as `copy<f32, f16>`."""
     text += "using namespace gk;\n"
     expression = f"gk::{kernel}".encode()
-    options = [o.encode() for o in (f"--gpu-architecture={target}", *_OPTIONS, *extra_options)]
+    options = [o.encode() for o in (f"--gpu-architecture={target}", *_OPTIONS)]
     (program,) = _nvrtc("nvrtcCreateProgram", text.encode(), b"gpukit.cu", 0, [], [])
     try:
         _nvrtc("nvrtcAddNameExpression", program, expression)

@@ -104,7 +104,7 @@ def _steps(
     a, b, c = operands
     wanted = (dtype, dtype, c.dtype if dtype == a.dtype else dtype)
     strides = tuple(
-        tuple(stride // array.itemsize for stride in array.strides) if array.dtype == want else None
+        memory.element_strides(array) if array.dtype == want else None
         for array, want in zip(operands, wanted, strict=True)
     )
     layout = layout_of((a.shape, b.shape, c.shape), strides)
@@ -149,8 +149,7 @@ def layout_of(shapes: tuple[Shape, Shape, Shape], strides: tuple[Shape | None, .
             order = _packed_order(len(shape), given, batch, *groups) if yes else None
             orders.append(order)
             if order is not None:
-                steps = memory.c_strides(tuple(shape[axis] for axis in order), 1)
-                given = tuple(steps[order.index(axis)] for axis in range(len(shape)))
+                given = memory.strides_in_order(shape, order)
             actual.append([s if n > 1 else 0 for n, s in zip(shape, given or (), strict=True)])
         spans = list(map(Span, map(max, *shapes), *actual))
         found = _arrange(

@@ -102,7 +102,10 @@ def direct_seconds(p: ConvProblem, name: str, card: Card) -> float:
         for size in (32, 128)
     )
     picoseconds = (
-        costs.multiply_add * work.multiply_adds * _words(p) * (1 + (p.dtype in dtypes.COMPLEXES))
+        costs.multiply_add
+        * work.multiply_adds
+        * dtypes.words(p.dtype)
+        * (1 + (p.dtype in dtypes.COMPLEXES))
         + costs.element * (work.sources + work.results)
         + costs.sector * sectors
         + costs.line * lines
@@ -130,7 +133,7 @@ def stencil_seconds(p: ConvProblem, name: str) -> float:
 
     width, taps = 4 if patch.wide else 1, patch.channels * p.rows.taps * p.columns.taps
     loads = (patch.rows + p.rows.taps - 1) * ceil_div(patch.run + p.columns.taps - 1, width)
-    each_source = costs.multiply_add * taps * patch.rows * patch.run * _words(p)
+    each_source = costs.multiply_add * taps * patch.rows * patch.run * dtypes.words(p.dtype)
     each_source += (costs.load + costs.line * lines(sources)) * loads
     each_source += costs.load * taps * (name != "w")
     once = costs.result_line * lines(results) * patch.channels * patch.rows * patch.run / width
@@ -142,7 +145,12 @@ def stencil_seconds(p: ConvProblem, name: str) -> float:
 def im2col_seconds(p: ConvProblem, name: str) -> float:
     """An estimate for one pass."""
     positions = math.prod((*p.banks, *p.positions))
-    moving = positions * (p.window + p.kernels) * _ELEMENT_COSTS[name] * max(_words(p) / 1.5, 1)
+    moving = (
+        positions
+        * (p.window + p.kernels)
+        * _ELEMENT_COSTS[name]
+        * max(dtypes.words(p.dtype) / 1.5, 1)
+    )
     if name == "x" and p.rows.stride * p.columns.stride > 1:
         moving *= _STRIDED_INPUT_GRADIENT
     products = positions * max(p.window, 32) * max(p.kernels, 32)  # cuBLAS pads to its tiles
@@ -157,7 +165,3 @@ def _with_memory(p: ConvProblem, name: str, seconds: float) -> float:
 def _apart(p: ConvProblem, depth: int) -> int:
     """The distance between neighbouring pixels of a plane, with so many channels in a group."""
     return p.groups * depth if p.channels_last else 1
-
-
-def _words(p: ConvProblem) -> int:
-    return dtypes.accumulator(p.dtype).itemsize // 4

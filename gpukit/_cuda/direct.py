@@ -19,8 +19,8 @@ from gpukit._cuda.conv_method import Method
 from gpukit._cuda.direct_shapes import THREADS, Shape, shape_of
 from gpukit._cuda.direct_strips import Walk
 
-#: A weight gradient is shared among about this many blocks, whose sums take at most so many bytes.
-_WEIGHT_BLOCKS, _SHARE_BYTES = 2048, 2**25
+#: A weight gradient is shared among about this many blocks.
+_WEIGHT_BLOCKS = 2048
 #: The host lists every strip along an axis.
 _MOST_STRIPS = 2**16
 
@@ -67,14 +67,12 @@ class Direct(Method):
                 * ceil_div(p.rows.slots, shape.height)
                 * ceil_div(p.columns.slots, shape.runs * shape.run)
             )
-            room = min(_SHARE_BYTES, _SHARE_BYTES if limit is None else limit) // (
-                size * self._wide.itemsize
-            )
+            room = long_sums.most_parts(size, p.dtype, limit)
             # However many blocks there are, a thread's own sum is kept short where there is room.
             self._shares = max(
                 min(max(_WEIGHT_BLOCKS // blocks, tiles // 64), tiles, room, 65535), 1
             )
-            shares = self._shares * size * self._wide.itemsize * (self._shares > 1)
+            shares = long_sums.part_bytes(self._shares, size, p.dtype)
             self.workspace_bytes = max(self.workspace_bytes, shares)
 
     def forward(self, x: Array, w: Array, bias: Array, y: Array) -> None:
@@ -151,13 +149,7 @@ class Direct(Method):
             *element_strides(results),
             *element_strides(w),
         ]
-        fields += [
-            *kernels.divisor(groups),
-            *kernels.divisor(chunks),
-            images,
-            sources.shape[2],
-            channels,
-        ]
+        fields += [*kernels.divisors(groups, chunks), images, sources.shape[2], channels]
         fields += [MODES.index(mode), *kernels.divisor(shape.height), shape.pitch]
         fields.append(shape.height + shape.rows.width - 1)
         return kernels.by_value(fields), rows.blocks * columns.blocks * groups * chunks

@@ -46,11 +46,11 @@ class Map:
         forms = []
         for operand in operands:
             if type(operand) is float:
-                forms.append(f"HostScalar<{compiler.spelling(self._dtype)}>")
+                forms.append(compiler.template("HostScalar", self._dtype))
             elif operand.shape == self._shape and operand.flags.c_contiguous and operand.ndim:
-                forms.append(f"Dense<{compiler.spelling(operand.dtype)}>")
+                forms.append(compiler.template("Dense", operand.dtype))
             elif operand.size == 1:
-                forms.append(f"DeviceScalar<{compiler.spelling(operand.dtype)}>")
+                forms.append(compiler.template("DeviceScalar", operand.dtype))
             else:
                 return None
         kernel = kernels.load(self._source, "map", self._formula, out.dtype, *forms)
@@ -80,6 +80,11 @@ def _strided_kernel(source: str, formula: str, dtype: DType, types: tuple[str, .
         f"gpukit_{formula.partition('<')[0]}",
         preamble=compiler.source_text(source),
     )
+
+
+def runner(source: str, formula: str, problem: ElementwiseProblem) -> Callable[..., None]:
+    """A runner `(*operands, out)`. A bound method is quicker to call than its object."""
+    return Map(source, formula, problem.shape, problem.dtype).__call__
 
 
 def gradient_runner(

@@ -25,7 +25,7 @@ def fold_columns(axis: Axis, shares: Array, dx: Array) -> None:
     images, groups, channels, rows, columns = dx.shape
     lengths = (columns, ceil_div(rows, _ROWS), channels, groups)
     threads, common = images * math.prod(lengths), math.gcd(axis.stride, axis.dilation)
-    fields = [field for length in (*lengths, axis.stride) for field in kernels.divisor(length)]
+    fields = kernels.divisors(*lengths, axis.stride)
     fields += [threads, rows, axis.outputs, axis.taps, axis.dilation, axis.before]
     fields += [axis.stride // common, axis.dilation // common, *memory.element_strides(dx)]
     kernel = kernels.load("conv/fold.cu", "fold_columns", dx.dtype)

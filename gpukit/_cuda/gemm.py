@@ -61,7 +61,7 @@ class Launch:
         tiles = products.tiles(tiling.sides)
         self._grid = (min(tiles * tiling.parts, instance.blocks * gpu.processors),)
         self._shared_bytes = instance.shared_bytes
-        schedule = [*kernels.divisor(tiles), *kernels.divisor(tiling.parts), part_stride]
+        schedule = [*kernels.divisors(tiles, tiling.parts), part_stride]
         self._structs = kernels.by_value(view.fields), kernels.by_value(schedule)
 
     def __call__(
@@ -82,11 +82,7 @@ def _argument_maker(boxes: Boxes) -> Callable[[int], kernels.Struct]:
     """From an operand's address, its `Matrices` or `Windows`. A memory pool repeats addresses."""
     tensor = boxes.tensor
     if boxes.matrix:
-        fields = [
-            *kernels.divisor(boxes.matrix[0]),
-            *kernels.divisor(boxes.matrix[1]),
-            tensor.origin,
-        ]
+        fields = [*kernels.divisors(*boxes.matrix[:2]), tensor.origin]
     else:
         assert tensor.grid
         fields = [*tensor.grid[0], *tensor.grid[2]]

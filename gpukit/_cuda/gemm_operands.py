@@ -30,9 +30,7 @@ class Placed(NamedTuple):
 
 def dense(dtype: DType, shape: Shape, order: Sequence[int] = ()) -> Placed:
     """A new array whose axes lie in memory in `order`, from the slowest."""
-    order = order or range(len(shape))
-    steps = memory.c_strides(tuple(shape[axis] for axis in order), 1)
-    strides = tuple(steps[order.index(axis)] for axis in range(len(shape)))
+    strides = memory.strides_in_order(shape, order or range(len(shape)))
     return Placed(dtype, shape, strides, 16 // dtype.itemsize)
 
 

@@ -10,7 +10,7 @@ from gpukit._core.types import DType
 from gpukit._cuda.compiler import spelling, template
 from gpukit._cuda.gemm_operands import Access
 
-#: As in cuda_src/gemm/core.cuh.
+#: As in cuda_src/gemm/ring.cuh and core.cuh.
 THREADS, TABLE_BYTES = 512, 15 * 2**10
 _FEWEST_SPLIT_TERMS = 32
 

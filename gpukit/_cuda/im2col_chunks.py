@@ -107,9 +107,7 @@ class Chunk:
         top, height = self._reach(p.rows, box[1], box[4])
         left, width = self._reach(p.columns, box[2], box[5])
         pixels = self._shape[0] * self._shape[3] * p.channels * height * width
-        return pixels, kernels.by_value(
-            [top, left, *kernels.divisor(height), *kernels.divisor(width)]
-        )
+        return pixels, kernels.by_value([top, left, *kernels.divisors(height, width)])
 
     def _reach(self, axis: Axis, tiles: slice, slots: slice) -> tuple[int, int]:
         """The first and the number of the pixels along one axis that hold all the chunk's reads."""
@@ -131,11 +129,11 @@ class Chunk:
         fields, box, shape = [], self._box, self._shape
         for axis, tiles, slots in ((rows, 1, 4), (columns, 2, 5)):
             fields += [axis.size, axis.dilation, axis.before]
-            fields += _divisors(axis.outputs, axis.taps, axis.stride, axis.tiles)
-            fields += [box[tiles].start, box[slots].start, *_divisors(shape[tiles], shape[slots])]
-        fields += [*_divisors(shape[3], channels), MODES.index(self._problem.mode)]
+            fields += kernels.divisors(axis.outputs, axis.taps, axis.stride, axis.tiles)
+            fields += [
+                box[tiles].start,
+                box[slots].start,
+                *kernels.divisors(shape[tiles], shape[slots]),
+            ]
+        fields += [*kernels.divisors(shape[3], channels), MODES.index(self._problem.mode)]
         return kernels.by_value(fields)
-
-
-def _divisors(*values: int) -> list[int]:
-    return [field for value in values for field in kernels.divisor(value)]

@@ -4,6 +4,7 @@ import functools
 import math
 
 from gpukit._core.conv import ConvProblem
+from gpukit._core.memory import element_strides
 from gpukit._core.strategy import DEFAULT_WORKSPACE
 from gpukit._core.types import Array, Shape, Step
 from gpukit._cuda import arrays, folds, long_sums, repack
@@ -109,7 +110,7 @@ def _new(placed: Placed) -> Array:
 
 def _by_tap(w: Array, shape: Shape) -> Array:
     """Filters whose results are channels by taps along a row, as filters of `shape` with rows."""
-    *steps, _, result = (stride // w.itemsize for stride in w.strides)
+    *steps, _, result = element_strides(w)
     return arrays.strided(w, shape, (*steps, result, result * shape[5]))
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from gpukit._core.elementwise import ElementwiseProblem
-from gpukit._cuda.elementwise import Map, gradient_runner
+from gpukit._cuda.elementwise import gradient_runner, runner
 
 _SOURCE = "rbf/inverse_multiquadric.cu"
 
 
 def inverse_multiquadric(problem: ElementwiseProblem) -> Callable[..., None]:
     """The runner, `(x, mu, beta, out)`."""
-    return Map(_SOURCE, "InverseMultiquadric", problem.shape, problem.dtype).__call__
+    return runner(_SOURCE, "InverseMultiquadric", problem)
 
 
 def inverse_multiquadric_grad(problem: ElementwiseProblem) -> Callable[..., None]:

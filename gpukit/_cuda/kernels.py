@@ -108,6 +108,11 @@ def divisor(value: int) -> Shape:
     return value, magic - 2**64 if magic >= 2**63 else magic, shift
 
 
+def divisors(*values: int) -> list[int]:
+    """The fields of several in a row."""
+    return [field for value in values for field in divisor(value)]
+
+
 def axis_fields(axes: Sequence[Shape]) -> list[int]:
     """The fields of an array of `Axis`, from `(length, strides...)` for each."""
     return [field for length, *strides in axes for field in (*divisor(length), *strides)]

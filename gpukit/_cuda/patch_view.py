@@ -72,7 +72,7 @@ class Pass:
             fields += [w.strides[1 + i], w.strides[4 + i], axis.tiles if name == "x" else 1]
             fields += kernels.divisor(runs.sources)
         counts = len(cells), ceil_div(patches.kernels, tiling.sides[1]), patches.channels
-        fields += [cells.data.ptr, *(field for n in counts for field in kernels.divisor(n))]
+        fields += [cells.data.ptr, *kernels.divisors(*counts)]
         fields += [p.images, patches.kernels, tiling.sides[1]]
         fields += [s_image, r_image, 0, s_group, r_group, w_group]
         fields += [s_channel, 0, w_channel, 0, r_kernel, w_kernel]

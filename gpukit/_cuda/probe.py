@@ -18,12 +18,16 @@ class Obstacle(NamedTuple):
     fix: str
 
 
+def load_driver() -> ctypes.CDLL:
+    """The NVIDIA driver's library."""
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
 def driver_version() -> int | None:
     """The newest CUDA that the driver supports, such as 13000, or None if there is no driver."""
     version = ctypes.c_int()
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        failed = driver.cuDriverGetVersion(ctypes.byref(version))
+        failed = load_driver().cuDriverGetVersion(ctypes.byref(version))
     except (OSError, AttributeError):
         return None
     return None if failed else version.value

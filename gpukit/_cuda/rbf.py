@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gpukit._core.elementwise import ElementwiseProblem
 from gpukit._cuda import compiler
-from gpukit._cuda.elementwise import Map, gradient_runner
+from gpukit._cuda.elementwise import gradient_runner, runner
 
 _SOURCE = "rbf/elementwise.cu"
 
@@ -16,15 +16,11 @@ def struct_name(kernel: str) -> str:
 
 def rbf(problem: ElementwiseProblem) -> Callable[..., None]:
     """The runner, `(r, epsilon, out)`."""
-    return Map(
-        _SOURCE, f"Rbf<{struct_name(problem.kernel)}>", problem.shape, problem.dtype
-    ).__call__
+    return runner(_SOURCE, compiler.template("Rbf", struct_name(problem.kernel)), problem)
 
 
 def rbf_grad(problem: ElementwiseProblem) -> Callable[..., None]:
     """The runner, `(dout, r, epsilon, *gradients)`."""
     kernel = struct_name(problem.kernel)
-    formulas = [
-        f"RbfGrad<{kernel}, {compiler.spelling(name == 'epsilon')}>" for name in problem.wrt
-    ]
+    formulas = [compiler.template("RbfGrad", kernel, name == "epsilon") for name in problem.wrt]
     return gradient_runner(_SOURCE, formulas, problem)

@@ -35,7 +35,7 @@ def obstacle(p: ConvProblem) -> str:
         return "it does not take complex data"
     if any(axis.stride > 1 or axis.dilation > 1 for axis in axes):
         return "it takes no stride or dilation"
-    most = _TAP_WORDS // _words(p)
+    most = _TAP_WORDS // dtypes.words(p.dtype)
     if p.rows.taps * p.columns.taps > most or max(axis.taps for axis in axes) > _LONGEST_SIDE:
         return f"it takes filters of at most {most} taps and {_LONGEST_SIDE} along a side"
     if p.extends and "x" in p.passes:
@@ -53,7 +53,7 @@ def has_near_groups(p: ConvProblem) -> bool:
 
 def patch_of(p: ConvProblem, name: str, aligned: bool) -> Patch:
     """The patch for a pass. `aligned` says that both images have aligned runs of four columns."""
-    adjoint, taps, words = name == "x", p.rows.taps * p.columns.taps, _words(p)
+    adjoint, taps, words = name == "x", p.rows.taps * p.columns.taps, dtypes.words(p.dtype)
     results, columns = (p.channels, p.columns.size) if adjoint else (p.kernels, p.columns.outputs)
     wide = aligned and not p.extends and p.columns.size % 4 == p.columns.outputs % 4 == 0
     run = math.gcd(columns, 4) if name == "w" else 4
@@ -72,7 +72,3 @@ def patch_of(p: ConvProblem, name: str, aligned: bool) -> Patch:
     before = p.columns.taps - 1 - p.columns.before if adjoint else p.columns.before
     lead = -before % 4 * wide
     return Patch(p.rows.taps, p.columns.taps, channels, rows, run, wide, lead, blocks)
-
-
-def _words(p: ConvProblem) -> int:
-    return dtypes.accumulator(p.dtype).itemsize // 4

@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from gpukit._core import memory
-from gpukit._core.matmul import MatmulProblem, roles
+from gpukit._core.matmul import MatmulProblem, factors_and_result, roles
 from gpukit._core.types import Shape
 from gpukit._cuda import gemm_boxes, gemm_operands, gemm_shapes
 from gpukit._cuda.gemm_operands import Index, Placed, dense
@@ -33,7 +33,7 @@ def places(p: MatmulProblem, name: str) -> tuple[Placed, Placed, Placed]:
     x = dense(p.dtype, x_shape, turned if p.transpose_x else kept)
     y = dense(p.dtype, y_shape, kept if p.transpose_y else turned)
     out = dense(p.dtype, out_shape)
-    return {"out": (x, y, out), "x": (out, y, x), "y": (out, x, y)}[name]
+    return factors_and_result(name, x, y, out)
 
 
 class Contraction(NamedTuple):

@@ -2,14 +2,13 @@
 
 import ctypes
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from ctypes import c_int, c_int64, c_void_p
 from typing import Any
 
 import cupy
 
-from gpukit._cuda import kernels
+from gpukit._cuda import kernels, probe
 from gpukit._cuda.gemm_boxes import Tensor
 
 #: Unsigned integers by their size, as the accelerator would round TF32 where the cores truncate it.
@@ -48,7 +47,7 @@ def _array(values: Sequence[int], kind: Any = c_int) -> Any:
 @functools.cache
 def _function(name: str) -> Callable[..., int]:
     """The driver's own function: the wrapper in `cuda.bindings` does not align the map."""
-    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    driver = probe.load_driver()
     if not hasattr(driver, name):
         raise RuntimeError(f"the driver lacks {name}; use another strategy")
     return getattr(driver, name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukit._core import progress
-from gpukit._core.boxes import boxes, count_boxes
+from gpukit._core.boxes import tracked_boxes
 from gpukit._core.types import HOST, Array
 from gpukit._interpolate import iterative
 from gpukit._interpolate.model import IGNORED, LEAST_DEGREE, Model, Values
@@ -43,7 +43,7 @@ class Interpolant:
         numbers = _HOST_BATCH if self.model.device == HOST else _GPU_BATCH
         targets = min(numbers // (terms + dims * (1 + columns)), PAIRS_AT_ONCE // len(self.weights))
         batch = (max(targets, 1),)
-        for rows in progress.tracked(boxes((count,), batch), count_boxes((count,), batch)):
+        for rows in tracked_boxes((count,), batch):
             result[rows] = self._gradients(x[rows]) if gradient else self._values(x[rows])
             if count > batch[0]:
                 self.model.backend("arrays").synchronize()

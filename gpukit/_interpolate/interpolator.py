@@ -255,7 +255,7 @@ class RBFInterpolator:
                 result = fit.evaluate(targets, gradient)
             result = result.reshape(-1).view(values.dtype).reshape(*shape, *values.shape)
             result = result if operand.device == model.device else asnumpy(result)
-        arrays = operands.backend("arrays", operand.device != HOST)
+        arrays = operands.arrays_on(operand.device)
         with arrays.using(operand.device):
             return arrays.export(arrays.convert(result, result.dtype), operand.kind)
 
@@ -274,7 +274,7 @@ def _work_device(on_gpu: bool, data_device: int) -> int:
 
 
 def _using(device: int) -> contextlib.AbstractContextManager[Any]:
-    return operands.backend("arrays", device != HOST).using(device)
+    return operands.arrays_on(device).using(device)
 
 
 def _read_only(array: Array) -> np.ndarray:

@@ -13,10 +13,6 @@ from gpukit._interpolate.system import System
 _PATIENCE = 25
 
 
-class Stalled(np.linalg.LinAlgError):
-    """The iteration stopped short of its tolerance."""
-
-
 def conjugate_gradients(
     system: System, preconditioner: Preconditioner, values: Array, scales: Array, tol: float
 ) -> tuple[Array, Array]:
@@ -30,7 +26,7 @@ def conjugate_gradients(
     reached, iterations = math.inf, 0
     while (worst := relative_misfit(xp, residuals, scales)) > tol or math.isnan(worst):
         if not worst < reached / 2:
-            raise Stalled(
+            raise np.linalg.LinAlgError(
                 f"The iterative solver stalled at a residual of {min(reached, worst):.2g} after "
                 f"{iterations} iterations, short of tol={tol:g}. {system.model.advice} "
                 "Otherwise use a larger `tol`, solver='dense' or `neighbors`."

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpukit._core import progress
-from gpukit._core.boxes import boxes, count_boxes
+from gpukit._core.boxes import tracked_boxes
 from gpukit._core.rbf import LocalFits
 from gpukit._core.types import HOST, Array
 from gpukit._interpolate.model import Model, Values
@@ -54,7 +53,7 @@ class LocalInterpolant:
         order, metric = xp.arange(count), model.in_metric(x)
         if count > batch[0]:  # nearby targets often have the same neighbours, so keep them together
             order = xp.argsort(tree.nearest(metric, 1)[:, 0], kind="stable")
-        for (part,) in progress.tracked(boxes((count,), batch), count_boxes((count,), batch)):
+        for (part,) in tracked_boxes((count,), batch):
             rows = order[part]
             fits, misfit = self._fit(tree.nearest(metric[rows], k), rows)
             result[rows], worst = self._at(x[rows].T[..., None], fits, gradient), max(worst, misfit)

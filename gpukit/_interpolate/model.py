@@ -86,7 +86,7 @@ class Values:
 
 def to_device(device: int, array: Array, operand: Operand, dtype: DType) -> Array:
     """A private, contiguous copy of `array` on `device`, which is current."""
-    arrays = operands.backend("arrays", device != HOST)
+    arrays = operands.arrays_on(device)
     array = array if operand.device in (device, HOST) else asnumpy(array)
     return arrays.copy(arrays.convert(array, dtype), arrays.empty(array.shape, dtype))
 
@@ -142,7 +142,7 @@ def make_model(
         )
     limits.DEGREE.check(degree, "`degree`")
     limits.TERMS.check(terms, f"a polynomial of degree {degree} in {dims} dimensions")
-    xp = operands.backend("arrays", device != HOST).xp
+    xp = operands.arrays_on(device).xp
     model = Model(
         device,
         to_device(device, array, points, dtypes.FLOAT64),

@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from gpukit._core import dtypes, fft, progress
-from gpukit._core.boxes import boxes, count_boxes, largest_box
+from gpukit._core.boxes import largest_box, tracked_boxes
 from gpukit._core.conv import STRATEGIES, Axis, ConvProblem
 from gpukit._core.patches import Patches
 from gpukit._core.strategy import Strategy
@@ -85,9 +85,9 @@ def _patches(p: ConvProblem) -> Patches | None:
 def _forward(p: ConvProblem, x: Array, w: Array, bias: Array, y: Array) -> None:
     wide = dtypes.accumulator(p.dtype)
     block = _block(p, (*p.banks, *p.positions))
-    for banks in _tracked(p.banks, block[:3]):
+    for banks in tracked_boxes(p.banks, block[:3]):
         filters = _matrices(p, w[banks]).swapaxes(-1, -2)
-        for images, *slots in _tracked(p.positions, block[3:]):
+        for images, *slots in tracked_boxes(p.positions, block[3:]):
             planes, within = (images, banks[0]), (*banks[1:], *slots)
             product = filters @ gather(x[planes], *_window_reads(p, within), wide)
             if bias is not None:
@@ -99,10 +99,10 @@ def _input_gradient(p: ConvProblem, dy: Array, w: Array, dx: Array) -> None:
     wide, image = dtypes.accumulator(p.dtype), (*p.banks[1:], *p.positions[1:])
     block = _block(p, (p.images, p.groups, *image))
     filters = _matrices(p, w)
-    for planes in _tracked((p.images, p.groups), block[:2]):
+    for planes in tracked_boxes((p.images, p.groups), block[:2]):
         total = dx[planes] if dx.dtype == wide else np.empty(dx[planes].shape, wide)
         total[...] = 0
-        for within in _tracked(image, block[2:]):
+        for within in tracked_boxes(image, block[2:]):
             outputs = gather(dy[planes], *_output_reads(p, within), wide)
             windows = filters[planes[1], within[0], within[1]] @ outputs
             scatter_add(windows, total, *_window_reads(p, within))
@@ -113,9 +113,9 @@ def _input_gradient(p: ConvProblem, dy: Array, w: Array, dx: Array) -> None:
 def _weight_gradient(p: ConvProblem, dy: Array, x: Array, dw: Array) -> None:
     wide = dtypes.accumulator(p.dtype)
     block = _block(p, (*p.banks, *p.positions))
-    for banks in _tracked(p.banks, block[:3]):
+    for banks in tracked_boxes(p.banks, block[:3]):
         total = np.zeros((*dw[banks].shape[:3], p.window, p.kernels), wide)
-        for images, *slots in _tracked(p.positions, block[3:]):
+        for images, *slots in tracked_boxes(p.positions, block[3:]):
             planes, within = (images, banks[0]), (*banks[1:], *slots)
             outputs = gather(dy[planes], *_output_reads(p, within), wide)
             total += gather(x[planes], *_window_reads(p, within), wide) @ outputs.swapaxes(-1, -2)
@@ -125,10 +125,6 @@ def _weight_gradient(p: ConvProblem, dy: Array, x: Array, dw: Array) -> None:
 def _block(p: ConvProblem, extents: Shape) -> Shape:
     per_position = (p.window + p.kernels) * dtypes.accumulator(p.dtype).itemsize
     return largest_box(extents, lambda box: math.prod(box) * per_position, _BLOCK_BYTES)
-
-
-def _tracked(extents: Shape, block: Shape) -> Iterable[Box]:
-    return progress.tracked(boxes(extents, block), count_boxes(extents, block))
 
 
 def _matrices(p: ConvProblem, filters: Array) -> Array:

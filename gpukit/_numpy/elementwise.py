@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukit._core import dtypes, progress
-from gpukit._core.boxes import boxes, count_boxes, largest_box
+from gpukit._core import dtypes
+from gpukit._core.boxes import largest_box, tracked_boxes
 from gpukit._core.elementwise import ElementwiseProblem, broadcast_axes
 from gpukit._core.types import Array, Box
 
@@ -59,5 +59,5 @@ def _blocks(
         np.float64(held(a)) if type(a) is float else np.broadcast_to(a, shape) for a in operands
     ]
     block = largest_box(shape, math.prod, _BLOCK)
-    for box in progress.tracked(boxes(shape, block), count_boxes(shape, block)):
+    for box in tracked_boxes(shape, block):
         yield box, [np.asarray(a[box] if a.ndim else a, np.float64) for a in full]

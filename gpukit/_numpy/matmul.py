@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpukit._core import dtypes, progress
-from gpukit._core.boxes import boxes, count_boxes
+from gpukit._core.boxes import boxes, halved_to_fit, tracked_boxes
 from gpukit._core.matmul import STRATEGIES, MatmulProblem, computed_shape, roles, without_copies
 from gpukit._core.strategy import Strategy
 from gpukit._core.types import Array, Box, Shape
@@ -62,7 +62,7 @@ def _contract(a: Array, b: Array, c: Array, alpha: complex) -> None:
     box = _block(extents, a.shape, b.shape, shape)
     outer = tuple(map(min, extents, shape))
     inner = tuple(n // kept for n, kept in zip(extents, outer, strict=True))
-    for place in progress.tracked(boxes(outer, box), count_boxes(outer, box)):
+    for place in tracked_boxes(outer, box):
         total = None
         for part in boxes(inner, box):
             cut = tuple(p if n > 1 else q for p, q, n in zip(place, part, outer, strict=True))
@@ -73,16 +73,12 @@ def _contract(a: Array, b: Array, c: Array, alpha: complex) -> None:
 
 
 def _block(extents: Shape, *shapes: Shape) -> Shape:
-    """A box of the contraction for which all three arrays are small, halving its longest side."""
+    """A box of the contraction for which all three arrays are small."""
 
     def cost(box: Shape) -> int:
         return sum(math.prod(map(min, box, shape)) for shape in shapes)
 
-    box = list(extents)
-    while cost(tuple(box)) > _BLOCK:
-        longest = box.index(max(box))
-        box[longest] -= box[longest] // 2
-    return tuple(box)
+    return halved_to_fit(extents, cost, _BLOCK)
 
 
 def _cut(array: Array, box: Box, shape: Shape | None = None) -> Array:

@@ -8,8 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpukit._core import progress
-from gpukit._core.boxes import boxes, count_boxes
+from gpukit._core.boxes import count_boxes, tracked_boxes
 from gpukit._core.types import Box, Shape
 
 Value = TypeVar("Value")
@@ -32,7 +31,7 @@ def over_boxes(
 ) -> Iterator[tuple[Box, Value]]:
     """Each box with its result, in order, computing only a few ahead."""
     count, quiet = count_boxes(extents, box), np.errstate(all="ignore")(work)
-    parts, threads = progress.tracked(boxes(extents, box), count), min(cores(), count)
+    parts, threads = tracked_boxes(extents, box), min(cores(), count)
     if threads <= 1:
         yield from ((part, quiet(part)) for part in parts)
         return

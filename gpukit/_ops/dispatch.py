@@ -1,9 +1,10 @@
-"""The one path that every call takes.
+"""The one path that every call takes but those of LARS, which writes lists of arrays in place.
 
 An operator *describes* a call as a `Job`, from shapes, dtypes and options alone. The backend
-function of the operator's name turns the job's problem into a *runner*. Both steps are memoised.
+function that the operator names turns the job's problem into a *runner*. Both steps are memoised.
 Each call then converts its inputs, finds room for its results and calls
-`runner(*inputs, *results)`, where the results are C-contiguous and overlap no input.
+`runner(*inputs, *results)`. The results are C-contiguous and overlap no input, unless the job may
+work in place and they are that very input.
 """
 
 import functools
@@ -64,7 +65,7 @@ class Plan:
         self.device, self.kind = leader.device, leader.kind
         self.module = operands.backend(operator.module, self.device != HOST)
         self._function = operator.function
-        self._arrays = operands.backend("arrays", self.device != HOST)
+        self._arrays = operands.arrays_on(self.device)
         self._foreign = {o.kind for o in described if o and o.device != HOST} - {"cupy"}
         self._unread = [i for i, name in enumerate(operator.operands) if name not in job.inputs]
         self._inputs = [

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpukit._core import dtypes
-from gpukit._core.types import HOST, Array, DType
+from gpukit._core import dtypes, memory
+from gpukit._core.types import Array, DType
 from gpukit._ops import lars_settings, lars_state, operands
 from gpukit._ops.lars_tensors import Tensors, adopt_all, require_floating
 
@@ -247,8 +247,8 @@ def _as_list(name: str, values: Any, count: int | None = None) -> Sequence[Any]:
 
 def _state_like(param: Array, device: int, dtype: DType, values: Array = None) -> Array:
     """Zeros, or a copy of `values`, with axes in the memory order of `param`'s."""
-    arrays = operands.backend("arrays", device != HOST)
-    order = np.argsort([-abs(stride) for stride in param.strides], kind="stable").tolist()
+    arrays = operands.arrays_on(device)
+    order = memory.axis_order(param)
     with arrays.using(device):
         state = arrays.xp.zeros([param.shape[axis] for axis in order], dtype)
         state = state.transpose(np.argsort(order).tolist())

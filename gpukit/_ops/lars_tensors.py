@@ -64,7 +64,7 @@ class Tensors:
             self.require_here(operand, "arrays that are written in place are never copied over")
         for (_, param), (_, velocity), (_, master) in zip(*adopted, strict=True):
             _check_state(param, velocity, master)
-        self.arrays = operands.backend("arrays", self.device != HOST)
+        self.arrays = operands.arrays_on(self.device)
         self.tensors = [Tensor(p, v, m) for (p, _), (v, _), (m, _) in zip(*adopted, strict=True)]
         self._borrowed = (
             next((p for p in params if self._lenders), None) if self.kind == "torch" else None

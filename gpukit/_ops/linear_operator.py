@@ -65,7 +65,7 @@ def linear_operator(f: Callable[..., Any], /, *args: Any, wrt: str, **kwargs: An
 
     plan = f(**fixed, **{wrt: stand_in(bool)}, out=Inspect)  # bool promotes to any dtype
     result = plan.job.results[0]
-    arrays = operands.backend("arrays", plan.device != HOST)
+    arrays = operands.arrays_on(plan.device)
     with arrays.using(plan.device):
         for name in fixed.keys() & plan.job.inputs.keys():
             array, operand = operands.adopt_array(name, fixed[name])

@@ -28,6 +28,11 @@ def backend(module: str, on_gpu: bool) -> Any:
     return importlib.import_module(f"gpukit.{'_cuda' if on_gpu else '_numpy'}.{module}")
 
 
+def arrays_on(device: int) -> Any:
+    """The module that makes and converts the arrays of a device."""
+    return backend("arrays", device != HOST)
+
+
 def adopt(name: str, value: Any) -> tuple[Array, Signature | None]:
     """Argument `name` as an array, a Python number or None, and all but its values."""
     global _device_array

@@ -61,5 +61,5 @@ def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Stra
         name = getattr(f, "__name__", repr(f))
         raise TypeError(f"f must be a gpukit function with strategies, such as conv2d; got {name}")
     plan = f(*args, **{**kwargs, "out": Inspect})
-    with operands.backend("arrays", plan.device >= 0).using(plan.device):
+    with operands.arrays_on(plan.device).using(plan.device):
         return _Strategies(plan.module.strategies(plan.job.problem))

@@ -16,7 +16,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from gpukit._core import dtypes
-from gpukit._core.types import HOST, Array, DType, Shape
+from gpukit._core.types import Array, DType, Shape
 from gpukit._ops import operands
 
 Key: TypeAlias = tuple[Any, ...]
@@ -86,7 +86,7 @@ def result_meta(dtype: DType, **arrays: da.Array | None) -> Array:
         for name, array in arrays.items()
         if array is not None
     ).device
-    backend = operands.backend("arrays", device != HOST)
+    backend = operands.arrays_on(device)
     with backend.using(device):
         return backend.empty((0,), dtype)
 
@@ -127,7 +127,7 @@ def rechunk(array: da.Array, chunks: Any) -> da.Array:
 def backend_of(chunk: Array) -> tuple[Any, int]:
     """The `arrays` module of the backend that holds a chunk, and its device."""
     device = operands.adopt_array("a chunk", chunk)[1].device
-    return operands.backend("arrays", device != HOST), device
+    return operands.arrays_on(device), device
 
 
 def converted(chunk: Array, dtype: DType) -> Array:

@@ -9,11 +9,11 @@ import numpy as np
 
 from gpukit._core import dtypes
 from gpukit._core.types import Array, DType, Shape
-from gpukit._ops.conv import conv2d, conv2d_grad
+from gpukit._ops.conv import conv2d
 from gpukit._ops.lars import LARS, lars_momentum
-from gpukit._ops.local_share import local_share_conv2d, local_share_conv2d_grad
-from gpukit._ops.matmul import matmul, matmul_grad
-from gpukit._ops.varying import varying_convolve, varying_convolve_grad
+from gpukit._ops.local_share import local_share_conv2d
+from gpukit._ops.matmul import matmul
+from gpukit._ops.varying import varying_convolve
 from gpukit.verify._family import Arrays, Cost, Family, Spec
 from gpukit.verify._radial import InverseMultiquadric, RbfSum
 
@@ -21,7 +21,7 @@ from gpukit.verify._radial import InverseMultiquadric, RbfSum
 class Conv2d(Family):
     """`x` and `w` are NCHW shapes in either layout; `bias` is a flag; the rest are options."""
 
-    f, f_grad = staticmethod(conv2d), staticmethod(conv2d_grad)
+    f = staticmethod(conv2d)
 
     def operands(self, spec: Spec) -> tuple[dict[str, Shape], dict[str, Any]]:
         options = dict(spec)
@@ -35,7 +35,7 @@ class Conv2d(Family):
 class LocalShare(Family):
     """`k` output channels and `r` x `r` filters on a grid of `tiles`, padded by `r // 2`."""
 
-    f, f_grad = staticmethod(local_share_conv2d), staticmethod(local_share_conv2d_grad)
+    f = staticmethod(local_share_conv2d)
 
     def operands(self, spec: Spec) -> tuple[dict[str, Shape], dict[str, Any]]:
         options = {"padding": spec["r"] // 2, **spec}
@@ -52,7 +52,7 @@ class LocalShare(Family):
 class Varying(Family):
     """`x` is a shape, with `r` x `r` filters on a `grid`; the rest are options."""
 
-    f, f_grad = staticmethod(varying_convolve), staticmethod(varying_convolve_grad)
+    f = staticmethod(varying_convolve)
 
     def operands(self, spec: Spec) -> tuple[dict[str, Shape], dict[str, Any]]:
         options = dict(spec)
@@ -72,7 +72,7 @@ def in_layout(shape: Shape, spec: Spec) -> Shape:
 class Matmul(Family):
     """`x` and `y` are shapes; the rest are options."""
 
-    f, f_grad = staticmethod(matmul), staticmethod(matmul_grad)
+    f = staticmethod(matmul)
 
     def operands(self, spec: Spec) -> tuple[dict[str, Shape], dict[str, Any]]:
         options = dict(spec)

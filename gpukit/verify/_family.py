@@ -9,6 +9,7 @@ import numpy as np
 from gpukit._core import dtypes
 from gpukit._core.types import Array, DType, Shape
 from gpukit._ops.dispatch import Inspect
+from gpukit._ops.gradients import GRADIENTS
 from gpukit._ops.strategies import strategies
 
 Arrays = dict[str, Array]
@@ -32,7 +33,6 @@ class Family:
     """An operator `f` with its `f_grad`. The passes are "out", and "d" and each operand's name."""
 
     f: Callable[..., Any]
-    f_grad: Callable[..., Any]
     dtypes: tuple[DType, ...] = dtypes.FLOATING
     has_strategies = True
 
@@ -62,7 +62,7 @@ class Family:
         if not self.has_strategies:
             return ["auto"]
         shapes, options = self.operands(spec)
-        listed = strategies(self.f_grad, **inputs, **options, wrt=tuple(shapes))
+        listed = strategies(GRADIENTS[self.f].f_grad, **inputs, **options, wrt=tuple(shapes))
         return [strategy.name for strategy in listed if strategy.available]
 
     def bind(self, spec: Spec, inputs: Arrays, name: str, strategy: str) -> Callable[..., Array]:
@@ -74,7 +74,7 @@ class Family:
             del arguments["dout"]
             return lambda out=None: self.f(**arguments, out=out)
         wrt = tuple(part[1:] for part in name.split("+")) if "+" in name else name[1:]
-        return lambda out=None: self.f_grad(**arguments, wrt=wrt, out=out)
+        return lambda out=None: GRADIENTS[self.f].f_grad(**arguments, wrt=wrt, out=out)
 
     def run(self, spec: Spec, inputs: Arrays, name: str, strategy: str) -> Array:
         """One pass, written over NaNs so that an element left unwritten shows."""

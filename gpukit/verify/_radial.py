@@ -7,9 +7,9 @@ import numpy as np
 
 from gpukit._core import dtypes
 from gpukit._core.types import Array, DType, Shape
-from gpukit._ops.inverse_multiquadric import inverse_multiquadric, inverse_multiquadric_grad
+from gpukit._ops.inverse_multiquadric import inverse_multiquadric
 from gpukit._ops.rbf import rbf, rbf_grad
-from gpukit._ops.rbf_pairs import rbf_matrix, rbf_sum, rbf_sum_grad
+from gpukit._ops.rbf_pairs import rbf_matrix, rbf_sum
 from gpukit.verify._family import Arrays, Cost, Family, Spec
 
 #: A kernel's value may be flushed to zero if it is subnormal; this covers that in float32.
@@ -19,7 +19,7 @@ _FLUSHED = 2.0**-126 / 2.0**-23
 class InverseMultiquadric(Family):
     """`n` is a length or a shape; `mu` and `beta` are numbers, or the shapes of arrays."""
 
-    f, f_grad = staticmethod(inverse_multiquadric), staticmethod(inverse_multiquadric_grad)
+    f = staticmethod(inverse_multiquadric)
     dtypes = dtypes.REALS
     has_strategies = False
 
@@ -47,7 +47,7 @@ class InverseMultiquadric(Family):
 class RbfSum(Family):
     """`m` targets, `n` centres, `d` dimensions and `c` columns; the rest are options."""
 
-    f, f_grad = staticmethod(rbf_sum), staticmethod(rbf_sum_grad)
+    f = staticmethod(rbf_sum)
     dtypes = dtypes.REALS
     has_strategies = False
 

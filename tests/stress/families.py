@@ -10,13 +10,13 @@ from gpukit.verify._radial import RbfSum
 
 
 class Flatten(Matmul):
-    f, f_grad = staticmethod(gk.matmul_with_flatten), staticmethod(gk.matmul_with_flatten_grad)
+    f = staticmethod(gk.matmul_with_flatten)
 
 
 class RbfMatrix(RbfSum):
     """Its terms are those of a sum with the identity for weights."""
 
-    f, f_grad = staticmethod(gk.rbf_matrix), staticmethod(gk.rbf_matrix_grad)
+    f = staticmethod(gk.rbf_matrix)
 
     def operands(self, spec):
         shapes, options = super().operands({**spec, "c": 1})
@@ -29,7 +29,7 @@ class RbfMatrix(RbfSum):
 class Rbf(RbfSum):
     """Its terms are those of a sum over one centre, at the origin of a line."""
 
-    f, f_grad = staticmethod(gk.rbf), staticmethod(gk.rbf_grad)
+    f = staticmethod(gk.rbf)
 
     def operands(self, spec):
         options = dict(spec)
