@@ -1,6 +1,7 @@
 """The rules that every function keeps."""
 
 import threading
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -226,3 +227,11 @@ def test_asarray_and_asnumpy(xp):
     assert_equal(gk.asarray(array[::-1], "cpu"), [2, 1, 0])
     with pytest.raises(ValueError, match="device must be one of"):
         gk.asarray(host, "gpu")
+
+
+def test_odd_options_are_judged_by_name_and_value():
+    with pytest.raises(TypeError, match="skip_nonfinite must be True or False"):
+        gk.LARS([np.ones(2)], 0.1, skip_nonfinite=np.ones(2))
+    with pytest.raises(TypeError, match="problem must be"):
+        gk.verify.check([1])
+    assert gk.conv2d(np.ones((1, 41)), np.ones((1, 1)), stride=Fraction(10)).shape == (1, 5)

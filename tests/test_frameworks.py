@@ -60,6 +60,19 @@ def test_lars_updates_torch_tensors(torch, device):
     assert param.tolist() == [-0.5] * 4
 
 
+@pytest.mark.gpu
+def test_lars_waits_for_a_torch_tensor_among_cupy_arrays(torch, cupy):
+    params, grads = [cupy.zeros(4), torch.zeros(4, device="cuda")], [cupy.ones(4), cupy.ones(4)]
+    optimizer = gk.LARS(params, 1.0, momentum=0, adapt=False, weight_decay=0)
+    optimizer.step(grads)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        params[1].fill_(10)
+        optimizer.step(grads)
+        assert params[1].tolist() == [9] * 4
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_jax_in_jax_out(jax_ones, dtype):
     x = jax_ones((2, 2), dtype)

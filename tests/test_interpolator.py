@@ -320,6 +320,14 @@ def test_a_pickle_loads_with_or_without_a_gpu(build, rng, way):
     assert_allclose(loaded.refit(field(y))(x), fit(x).real, atol=1e-8)
 
 
+def test_a_pickle_keeps_added_attributes_and_silence(rng):
+    y = rng.random((20, 2))
+    fit = gk.RBFInterpolator(y, field(y), progress=False)
+    fit.units = "metres"
+    loaded = pickle.loads(pickle.dumps(fit))
+    assert (loaded.units, loaded._progress) == ("metres", False)
+
+
 def test_format_1_still_opens_and_later_formats_are_refused():
     *fits, x, expected = pickle.loads((ROOT / "tests/data/interpolators_v1.pickle").read_bytes())
     for fit, values in zip(fits, expected, strict=True):

@@ -60,6 +60,14 @@ def test_a_size_past_its_limit_is_refused_at_once(xp, name):
     assert message.endswith(advice)
 
 
+def test_a_strategy_past_its_own_limit_is_listed_as_unavailable(xp):
+    one = xp.ones((1, 1))
+    listed = {s.name: s for s in gk.strategies(gk.conv2d, one, one, padding=2**26, stride=2**26)}
+    assert listed["im2col"].available
+    assert not listed["fft"].available
+    assert listed["fft"].reason.startswith(f"{limits.FFT_PADDING.what} is limited to")
+
+
 @pytest.mark.parametrize("name", LIMITS)
 def test_the_manual_states_each_limit(name):
     what, most, _ = LIMITS[name]

@@ -30,7 +30,7 @@ def python(code, **options):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = {"cupy", "cuda", "scipy", "torch", "jax", "tqdm"}
+    heavy = {"cupy", "cuda", "scipy", "torch", "jax", "dask", "tqdm"}
     code = f"import sys, gpukit; print({heavy} & set(sys.modules))"
     assert python(code, cwd=ROOT) == "set()"
 
@@ -41,10 +41,12 @@ def test_imports_point_one_way():
         for node in ast.walk(ast.parse(path.read_text())):
             if not isinstance(node, ast.Import | ast.ImportFrom):
                 continue
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
                 top, target, *_ = f"{prefix}{alias.name}.__init__".split(".")
                 assert layer == "_cuda" or not top.startswith(("cupy", "cuda")), path
+                assert top not in ("torch", "jax", "dask") or top == layer, path
                 assert top != "gpukit" or target == layer or LEVELS[target] > LEVELS[layer], path
 
 

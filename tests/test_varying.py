@@ -127,6 +127,7 @@ def test_empty_images_and_refusals(xp):
         ({"x": xp.ones(5)}, r"x must have shape \(..., H, W\)"),
         ({"filters": filters[0]}, "filters must have shape"),
         ({"nodes": [[0, 1]]}, "nodes must be a pair"),
+        ({"nodes": np.array(1)}, "nodes must be a pair"),
         ({"nodes": ([0, 1], [0, 1, 2])}, "must give 2 real columns"),
         ({"nodes": ([1, 1], [0, 1])}, "rows of nodes must be finite and increasing"),
         ({"form": "both"}, "form must be one of"),
@@ -134,3 +135,6 @@ def test_empty_images_and_refusals(xp):
     ]:
         with pytest.raises(ValueError, match=message):
             gk.varying_convolve(**{"x": xp.ones((5, 5)), "filters": filters, **options})
+    for rows in (None, ["a", "b"]):
+        with pytest.raises(TypeError, match=r"^nodes\[0\] "):
+            gk.varying_convolve(xp.ones((5, 5)), filters, (rows, [0, 1]))

@@ -6,6 +6,7 @@ Plans are memoised on the raw options, so values that compare equal must mean th
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,11 @@ def integer(name: str, value: Any, minimum: int) -> int:
     """`value` as a whole number of at least `minimum`."""
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
-    if not isinstance(value, int | float) or not abs(value) < math.inf or value % 1:
+    if (
+        not isinstance(value, int | float | Fraction)
+        or not -math.inf < value < math.inf
+        or value % 1
+    ):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value!r}")
@@ -33,7 +38,7 @@ def pair(name: str, value: Any, minimum: int) -> tuple[int, int]:
 
 def flag(name: str, value: Any) -> bool:
     """`value` as a bool."""
-    if value not in (False, True):
+    if getattr(value, "ndim", 0) or value not in (False, True):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 

@@ -31,8 +31,7 @@ from gpukit._cuda.small import Small
 def strategies(problem: MatmulProblem) -> list[Strategy]:
     """The ways to run `problem`, best first."""
     names = dict.fromkeys([*_ranked(problem), *STRATEGIES])
-    listed = [_listed(name, _method(name, problem)) for name in names]
-    return sorted(listed, key=lambda each: not each.available)
+    return [_listed(name, _method(name, problem)) for name in names]
 
 
 def matmul(problem: MatmulProblem) -> Callable[..., None]:

@@ -217,12 +217,15 @@ class RBFInterpolator:
         return html_table((type(self).__name__, ""), rows, labels=2)
 
     def __getstate__(self) -> dict[str, Any]:
-        return to_state(self._fit)
+        attributes = {name: value for name, value in vars(self).items() if name != "_fit"}
+        attributes["_progress"] = False if self._progress is False else None
+        return to_state(self._fit) | {"attributes": attributes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         number = _work_device(stored_options(state).device != "cpu" and gpu_available(), HOST)
         with _using(number):
             self._fit, self._progress = from_state(state, number), None
+        vars(self).update(state.get("attributes", ()))
 
     def _solve(self, model: Model, options: Options, shared: Any, values: Values) -> None:
         with reporting(self._progress, "fitting"), part(0, 1):

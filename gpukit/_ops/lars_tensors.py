@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukit._core import dtypes, memory
+from gpukit._core import dtypes, frameworks, memory
 from gpukit._core.job import Operand
 from gpukit._core.lars import Settings, Tensor, TensorRegions
 from gpukit._core.types import HOST, Array
@@ -66,9 +66,8 @@ class Tensors:
             _check_state(param, velocity, master)
         self.arrays = operands.arrays_on(self.device)
         self.tensors = [Tensor(p, v, m) for (p, _), (v, _), (m, _) in zip(*adopted, strict=True)]
-        self._borrowed = (
-            next((p for p in params if self._lenders), None) if self.kind == "torch" else None
-        )
+        given = (*params, *velocities, *masters)
+        self._borrowed = next((a for a in given if frameworks.kind_of(a) == "torch"), None)
         regions = tuple(
             TensorRegions(
                 memory.region(p), memory.region(v), None if m is None else memory.region(m)

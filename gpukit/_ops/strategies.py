@@ -1,5 +1,6 @@
 """Listing the ways to run a call."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -42,8 +43,9 @@ def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Stra
     Returns
     -------
     list of Strategy
-        Records with `name`, `available`, `reason` and `workspace_bytes`. Host arrays run the
-        NumPy path under any available name, and take no GPU workspace. The list shows as a table.
+        Records with `name`, `available`, `reason` and `workspace_bytes`, the available ones first.
+        Host arrays run the NumPy path under any available name, and take no GPU workspace. The
+        list shows as a table.
 
     Examples
     --------
@@ -60,6 +62,18 @@ def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Stra
     if not (ours and {"strategy", "out"} <= set(inspect.signature(f).parameters)):
         name = getattr(f, "__name__", repr(f))
         raise TypeError(f"f must be a gpukit function with strategies, such as conv2d; got {name}")
-    plan = f(*args, **{**kwargs, "out": Inspect})
+    describe = functools.partial(f, *args, **{**kwargs, "out": Inspect})
+    plan = describe()
     with operands.arrays_on(plan.device).using(plan.device):
-        return _Strategies(plan.module.strategies(plan.job.problem))
+        listed = plan.module.strategies(plan.job.problem)
+    checked = (_within_limits(each, describe) for each in listed)
+    return _Strategies(sorted(checked, key=lambda each: not each.available))
+
+
+def _within_limits(listed: Strategy, describe: Callable[..., Any]) -> Strategy:
+    """A strategy may have limits of its own, which are checked before any backend is asked."""
+    try:
+        describe(strategy=listed.name)
+    except ValueError as error:
+        return Strategy(listed.name, False, str(error))
+    return listed

@@ -14,6 +14,7 @@ from gpukit._ops import limits
 from gpukit._ops.conv_checks import check_filter_size
 from gpukit._ops.devices import asnumpy
 from gpukit._ops.dispatch import Operator, run
+from gpukit._ops.operands import adopt_array
 
 
 def varying_convolve(
@@ -114,9 +115,9 @@ def varying_convolve_grad(
 def _on_host(nodes: Any) -> Any:
     if nodes is None:
         return None
-    if not hasattr(nodes, "__len__") or len(nodes) != 2:
+    if not hasattr(nodes, "__len__") or getattr(nodes, "ndim", 1) == 0 or len(nodes) != 2:
         raise ValueError(f"nodes must be a pair (rows, columns) of positions, got {nodes!r}")
-    return tuple(map(asnumpy, nodes))
+    return tuple(asnumpy(adopt_array(f"nodes[{i}]", each)[0]) for i, each in enumerate(nodes))
 
 
 def _describe(x: Operand, filters: Operand, bias: None, *options: Any) -> Job:

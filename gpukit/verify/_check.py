@@ -53,7 +53,7 @@ def check(
     if family is None or isinstance(family, str):
         chosen = problems(family)
     else:
-        chosen = [family] if isinstance(family, Problem) else list(family)
+        chosen = [family] if isinstance(family, Problem) else list(map(_results.checked, family))
     on_gpu, seeds = wants_gpu(device), _results.seed_list(seeds)
     arrays = operands.backend("arrays", on_gpu)
     number = arrays.current_device()

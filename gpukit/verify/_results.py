@@ -56,7 +56,7 @@ def kernel_result(
     >>> {name: result.shape for name, result in results.items()}
     {'out': (2, 2, 4), 'dx': (2, 2, 3), 'dy': (2, 3, 4)}
     """
-    family = FAMILIES[_checked(problem).family]
+    family = FAMILIES[checked(problem).family]
     if not family.has_strategies:
         checks.choice("strategy", strategy, ("auto",))
     results: dict[str, list[np.ndarray]] = {name: [] for name in family.passes(problem.spec)}
@@ -90,7 +90,7 @@ def reference_result(problem: Problem, seeds: Seeds, progress: Progress = None) 
     >>> reference["out"].dtype
     dtype('float64')
     """
-    names, seeds = FAMILIES[_checked(problem).family].passes(problem.spec), seed_list(seeds)
+    names, seeds = FAMILIES[checked(problem).family].passes(problem.spec), seed_list(seeds)
     runs: dict[str, list[tuple[Array, Array]]] = {name: [] for name in names}
     with reporting(progress, f"reference for {problem.name}"):
         for seed in tracked(seeds, len(seeds)):
@@ -174,7 +174,8 @@ def seed_list(seeds: Any) -> list[int]:
     return [checks.integer("seeds", seed, 0) for seed in listed]
 
 
-def _checked(problem: Any) -> Problem:
+def checked(problem: Any) -> Problem:
+    """`problem`, if it is one."""
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a gpukit.verify.Problem, got {problem!r}")
     return problem
