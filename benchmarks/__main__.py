@@ -16,6 +16,7 @@ NAMES = (
     "interpolation_cpu",
     "lars",
     "matmul",
+    "matmul_odd",
     "conv2d_images",
     "conv2d",
     "conv2d_fft",

@@ -17,6 +17,7 @@ _LABELS = {
     "interpolation": "RBFInterpolator",
     "interpolation_cpu": "RBFInterpolator on the CPU",
     "lars": "LARS",
+    "matmul_odd": "matmul of odd sizes",
     "local_share": "local_share_conv2d",
 }
 #: A table with more rows than this gets a line for each dtype.

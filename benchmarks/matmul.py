@@ -21,10 +21,11 @@ def rows() -> Iterator[Row]:
     row: Row = {"problem": "16 x 16", "dtype": "float32", "pass": "out", "gpukit ms": ms}
     yield row | {"floor ms": None} | measure.versus(ms, {"CuPy": theirs})
     for problem in measure.problems("matmul_grad", measure.DTYPES):
-        yield from measure.compare(problem, _peers)
+        yield from measure.compare(problem, peers)
 
 
-def _peers(problem: Problem, tensors: dict[str, Any], name: str) -> dict[str, measure.Call]:
+def peers(problem: Problem, tensors: dict[str, Any], name: str) -> dict[str, measure.Call]:
+    """Each peer's call for a pass."""
     import jax
 
     def product(x: Any, y: Any) -> Any:

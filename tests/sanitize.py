@@ -15,9 +15,11 @@ from tests.tilings import only, route
 
 
 def check(problems, **options):
-    report = gk.verify.check(problems, seeds=0, device="cuda", **options)
-    print(report)
-    assert report.ok
+    """One at a time: with several in threads, runs under the sanitizer did not finish."""
+    for problem in problems if isinstance(problems, list) else [problems]:
+        report = gk.verify.check(problem, seeds=0, device="cuda", **options)
+        print(report, flush=True)
+        assert report.ok
 
 
 def others():
@@ -70,12 +72,19 @@ def core():
 
 
 def routes():
-    """Every copy of "implicit_gemm", and small matrices on the tensor cores."""
+    """Every copy of "implicit_gemm", and 16-bit products of aligned and odd sizes."""
     spec = {"x": [2, 3, 19, 21], "w": [16, 3, 5, 5], "stride": 2, "padding": 2}
     for buffers in (("x", "dy", "w", "turned", "parts"), ("dy", "w", "shares")):
         with route(*buffers):
             check(gk.verify.Problem("conv2d", "first", spec, "float16"), strategy="implicit_gemm")
-    for name, x, y in (("small", [70, 24, 8], [70, 8, 16]), ("skinny", [2100, 16], [16, 24])):
+    for name, x, y in (
+        ("small", [70, 24, 8], [70, 8, 16]),
+        ("small", [70, 23, 9], [70, 9, 17]),
+        ("skinny", [2100, 16], [16, 24]),
+        ("skinny", [2101, 15], [15, 23]),
+        ("skinny", [71, 301], [301]),
+        ("padded", [3, 41, 39], [39, 5]),
+    ):
         check(gk.verify.Problem("matmul_grad", name, {"x": x, "y": y}, "float16"), strategy=name)
 
 

@@ -31,8 +31,14 @@ WIDENED = [*(f"{t}, {t}" for t in FLOATING), "f32, f16", "f32, bf16"]
 LARS = [
     f"{p}, {g}, {m}" for p in REALS for g in REALS for m in LAYOUTS if (p, m) != ("f64", "true")
 ]
-VECTORS = ["f16, f32, f32, 8", "bf16, bf16, bf16, 1", "f32, f32, f32, 4", "f64, f64, f64, 2"]
-VECTORS += ["c64, c64, c64, 2", "c128, c128, c128, 1"]
+VECTORS = [
+    f"{types}, Lane<{width if aligned else min(width, 4)}, {LAYOUTS[aligned]}>"
+    for types, width in (
+        ("f16, f32, f32", 8),
+        *((f"{t}, {t}, {t}", 128 // int(t.lstrip("bcf"))) for t in FLOATING[1:]),
+    )
+    for aligned in (True, False)
+]
 RADIAL = [name.title().replace("_", "") for name in KERNELS]
 
 
@@ -118,7 +124,7 @@ def stencils(name):
 
 def smalls(capability):
     sides = ((4, 4, 4, False), (24, 24, 24, False), (31, 7, 18, False), (4, 32, 13, True))
-    sides += ((16, 16, 8, True),)
+    sides += ((16, 16, 8, True), (31, 9, 18, False), (16, 15, 31, True))
     for (i, dtype), (*mnk, one_y) in itertools.product(enumerate(dtypes.FLOATING), sides):
         stored = (small_shapes.Stored(dtype, i % 2 == 1),) * 5
         shape = small_shapes.shape_of(*mnk, stored, one_y, i % 3 > 0, capability)
@@ -188,6 +194,7 @@ VARIANTS = {
     ("conv/repack.cu", "repack"): ["u16, 8, 2, 4", "u16, 1, 16, 4", "u32, 4, 1, 1", "u64, 2, 4, 2"],
     ("gemm/patches.cu", "gemm"): list(gemms("Patches", 90)),
     ("gemm/strided.cu", "gemm"): list(gemms("Strided", 90))[::7],
+    ("matmul/resize.cu", "resize"): ["u16", "u32"],
     ("matmul/small.cu", "small"): list(smalls(90)),
     ("matmul/vector.cu", "sum_down"): VECTORS,
     ("matmul/vector.cu", "sum_along"): VECTORS,

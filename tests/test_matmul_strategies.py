@@ -78,9 +78,13 @@ def test_every_pass(cupy, kind, data, flags, seed):
         ("small", (3, 24, 16), (3, 8, 24), (True, True), "bfloat16"),
         ("skinny", (1100, 24), (16, 24), (False, True), "float16"),
         ("skinny", (2, 37, 8), (8, 8), (False, False), "bfloat16"),
+        ("small", (19, 23, 9), (19, 9, 31), (False, False), "bfloat16"),
+        ("small", (3, 17, 10), (3, 8, 17), (True, True), "float16"),
+        ("small", (5, 12, 20), (5, 20, 16), (False, False), "float16"),
+        ("skinny", (1101, 15), (15, 27), (False, False), "float16"),
     ],
 )
-def test_16_bit_sides_in_eights_on_the_tensor_cores(cupy, rng, name, x, y, flags, dtype):
+def test_16_bit_sides_of_8_or_more_on_the_tensor_cores(cupy, rng, name, x, y, flags, dtype):
     options = {"transpose_x": flags[0], "transpose_y": flags[1], "alpha": 0.5}
     x, y = random(rng, x, dtype), random(rng, y, dtype)
     dout = random(rng, gk.matmul(x, y, **options).shape, dtype)
@@ -97,6 +101,7 @@ def test_16_bit_sides_in_eights_on_the_tensor_cores(cupy, rng, name, x, y, flags
 
 CALLS = [
     ("gemm", (40, 40), (40, 40)),
+    ("padded", (3, 41, 39), (39, 40)),
     ("small", (5, 7, 7), (5, 7, 7)),
     ("skinny", (1030, 7), (7, 7)),
     ("skinny", (130, 40), (40,)),
@@ -173,7 +178,9 @@ def listed(cupy, x, y, **options):
 
 def test_strategies_say_why_not(cupy):
     square = listed(cupy, (99, 99), (99, 99))
-    assert [name for name, s in square.items() if s.available] == ["cublas", "gemm"]
+    assert [name for name, s in square.items() if s.available] == ["cublas", "gemm", "padded"]
+    assert "already" in listed(cupy, (99, 96), (96, 96))["padded"].reason
+    assert "workspace" in listed(cupy, (99, 99), (99, 99), workspace_limit=9)["padded"].reason
     assert "at most 32" in square["small"].reason
     assert "broadcast" in listed(cupy, (2, 4, 4), (4, 4))["small"].reason
     assert "one matrix y" in listed(cupy, (2, 99, 4), (2, 4, 4))["skinny"].reason

@@ -15,6 +15,7 @@ ALL = {"padding": 1, "flip": True, "wrt": ("x", "w", "bias")}
 CALLS = [
     *((gk.conv2d_grad, IMAGES, ALL | {"strategy": s}) for s in ("direct", "stencil")),
     (gk.conv2d_grad, IMAGES, ALL | {"strategy": "implicit_gemm", "mode": "wrap"}),
+    (gk.matmul_grad, ((3, 8, 7), (3, 8, 9), (9, 7)), {"strategy": "padded"}),
     *((gk.matmul_grad, STACKS, {"strategy": s}) for s in ("cublas", "gemm", "skinny")),
 ]
 

@@ -121,6 +121,26 @@ def test_the_gradients_of_a_product_go_where_they_should(x, y, dtype, card, expe
 
 
 @pytest.mark.device
+@pytest.mark.parametrize(
+    ("x", "y", "dtype", "card", "expected"),
+    [
+        ((3001, 2999), (2999, 3100), "float16", HOPPER, True),
+        ((3001, 2999), (2999, 3100), "float16", TURING, True),
+        ((40, 500, 1001), (1001, 999), "bfloat16", HOPPER, True),
+        ((3001, 3000), (3000, 3104), "float16", HOPPER, False),
+        ((3001, 2999), (2999, 3100), "float64", HOPPER, False),
+        ((301, 299), (299, 310), "float16", HOPPER, False),
+        ((9001, 7001), (7001, 3), "float16", HOPPER, False),
+    ],
+)
+def test_only_much_work_on_misaligned_lines_is_padded(x, y, dtype, card, expected):
+    from gpukit._cuda import matmul_choice
+
+    for wrt in (None, ("x", "y")):
+        assert matmul_choice.prefers_padding(problem(gk.matmul, x, y, wrt, dtype), card) == expected
+
+
+@pytest.mark.device
 def test_one_gradient_on_the_core_and_one_through_cublas(cupy, rng, monkeypatch):
     monkeypatch.setattr("gpukit._cuda.matmul_choice.prefers_core", lambda p, name, _: name == "y")
     operands = on(cupy, *(random(rng, s, "float32") for s in ((3, 9, 40), (3, 9, 33), (33, 40))))

@@ -2,7 +2,7 @@
 //
 //   result[i][j] = sum over l of a[i][l] * b[j][l]
 //
-// A thread takes a patch of up to 4 x 4 or, for 16-bit sides that are multiples of 8, a warp takes 16 x 16.
+// A thread takes a patch of up to 4 x 4 or, for 16-bit sides of 8 or more, a warp takes 16 x 16.
 #pragma once
 #include "common/ptx_tensor.cuh"
 #include "matmul/stack.cuh"
@@ -79,13 +79,23 @@ struct WarpTask : Place<I, J> {
   using Sums = Patch<f32, 2, 4>;
   using Place<I, J>::Place;
 
-  // Four squares of 8 x 8. Those past the last line repeat it, and those past the last term are zeros.
+  // Four squares of 8 x 8. What is past the last line repeats it, and what is past the last term is zero.
   template <class Lines, class L, class F>
   __device__ static void load(u32 (&to)[4], F matrix, int first, int term) {
-    const int lane = threadIdx.x % 32, i = smaller(first + (lane & 8), Lines::LENGTH - 8);
-    const int l = smaller(term + lane / 16 * 8, L::LENGTH - 8);
-    ptx::load_matrices<!F::ALONG_TERMS>(to, F::ALONG_TERMS ? matrix.address(i + lane % 8, l) : matrix.address(i, l + lane % 8));
-    if (term + 8 >= L::LENGTH) to[2] = to[3] = 0;
+    const int lane = threadIdx.x % 32;
+    if constexpr (Lines::LENGTH % 8 == 0 && L::LENGTH % 8 == 0) {
+      const int i = smaller(first + (lane & 8), Lines::LENGTH - 8), l = smaller(term + lane / 16 * 8, L::LENGTH - 8);
+      ptx::load_matrices<!F::ALONG_TERMS>(to, F::ALONG_TERMS ? matrix.address(i + lane % 8, l) : matrix.address(i, l + lane % 8));
+      if (term + 8 >= L::LENGTH) to[2] = to[3] = 0;
+    } else {  // the lines are not aligned, so each lane loads its own elements
+#pragma unroll
+      for (int square = 0; square < 4; ++square) {
+        const int i = smaller(first + square % 2 * 8 + lane / 4, Lines::LENGTH - 1);
+        const int l = term + square / 2 * 8 + lane % 4 * 2;
+        const auto bits = [&](int at) -> u32 { return at < L::LENGTH ? *(const u16*)matrix.address(i, at) : 0; };
+        to[square] = bits(l) | bits(l + 1) << 16;
+      }
+    }
   }
 
   template <class L, class Left, class Right>
@@ -112,8 +122,13 @@ struct WarpTask : Place<I, J> {
       const int row = 16 * this->i + square % 2 * 8 + threadIdx.x % 32 / 4;
       const int column = 16 * this->j + square / 2 * 8 + threadIdx.x % 4 * 2;
       const f32* pair = sums.at[square / 2] + square % 2 * 2;
-      const Patch<f32, 1, 2> scaled = {{{pair[0] * alpha, pair[1] * alpha}}};
-      if (row < I::LENGTH && column < J::LENGTH) results.write(this->matrix, row, column, scaled, row, column);
+      constexpr int RUN = 2 - J::LENGTH % 2;
+#pragma unroll
+      for (int e = 0; e < 2; e += RUN) {
+        Patch<f32, 1, RUN> run;
+        run.each([&](int, int j) { run.at[0][j] = pair[e + j] * alpha; });
+        if (row < I::LENGTH && column + e < J::LENGTH) results.write(this->matrix, row, column + e, run, row, column + e);
+      }
     }
   }
 };

@@ -4,7 +4,7 @@
 //   sum_along:  sums[r] = alpha * sum over c of matrix[r][c] * v[c]
 //   both:       outer[r][c] = alpha * u[r] * v[c]
 //
-// Matrices are stored by rows, and a lane takes WIDTH neighbouring columns. Either result may be null. A long
+// Matrices are stored by rows, and a lane takes WIDTH columns at a time. Either result may be null. A long
 // sum is cut into parts, each with its own `sums`, which a second launch adds. Limited by memory.
 #include "common/index.cuh"
 #include "common/pack.cuh"
@@ -24,27 +24,53 @@ struct Matrices {
   i64 part_length;
 };
 
-template <int WIDTH, class Outer, class T>
-__device__ inline void store_outer(Outer* to, Acc<T> u, Pack<T, WIDTH> v, Acc<T> alpha) {
-  Pack<Outer, WIDTH> products;
+// A lane's columns among its warp's 32 WIDTH: neighbours if every row is aligned, or else one in each 32.
+// Its loads and stores take the address of the first, and how many columns the row has from there on.
+template <int COLUMNS, bool ALIGNED>
+struct Lane {
+  static constexpr int WIDTH = COLUMNS, APART = ALIGNED ? 1 : 32;
+
+  __device__ static int first() { return threadIdx.x % 32 * (ALIGNED ? WIDTH : 1); }
+
+  template <class T>
+  __device__ static Pack<T, WIDTH> load(const T* from, int left) {
+    if constexpr (ALIGNED) {
+      return load_pack<WIDTH, true>(from);
+    } else {
+      Pack<T, WIDTH> pack;
 #pragma unroll
-  for (int e = 0; e < WIDTH; ++e) products.at[e] = convert<Outer>(u * widen(v.at[e]) * alpha);
-  store_pack(to, products);
-}
+      for (int e = 0; e < WIDTH; ++e) pack.at[e] = e * APART < left ? from[e * APART] : T{};
+      return pack;
+    }
+  }
+
+  template <class Outer, class T>
+  __device__ static void store_outer(Outer* to, int left, Acc<T> u, Pack<T, WIDTH> v, Acc<T> alpha) {
+    Pack<Outer, WIDTH> products;
+#pragma unroll
+    for (int e = 0; e < WIDTH; ++e) {
+      products.at[e] = convert<Outer>(u * widen(v.at[e]) * alpha);
+      if (!ALIGNED && e * APART < left) to[e * APART] = products.at[e];
+    }
+    if constexpr (ALIGNED) store_pack(to, products);
+  }
+};
 
 // A block takes a strip of 32 WIDTH columns, and its warps take the part's rows in turn.
-template <class T, class Outer, class Sum, int WIDTH>
+template <class T, class Outer, class Sum, class Lane>
 __global__ void __launch_bounds__(VECTOR_THREADS)
 sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ u,
          const T* __restrict__ v, Alpha<Acc<T>> scale, const __grid_constant__ Matrices plan) {
   using A = Acc<T>;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  constexpr int WIDTH = Lane::WIDTH;
+  const int warp = threadIdx.x / 32;
   i64 batch = blockIdx.x;
-  const i64 strip = plan.lines.pop(batch) * 32 * WIDTH, column = strip + lane * WIDTH, part = plan.parts.pop(batch);
-  const i64 end = column < plan.columns ? smaller((part + 1) * plan.part_length, plan.rows) : 0;
+  const i64 strip = plan.lines.pop(batch) * 32 * WIDTH, column = strip + Lane::first(), part = plan.parts.pop(batch);
+  const int left = smaller<i64>(plan.columns - column, 32 * WIDTH);
+  const i64 end = left > 0 ? smaller((part + 1) * plan.part_length, plan.rows) : 0;
   const A alpha = scale.get();
   Pack<T, WIDTH> own = {};
-  if (outer && column < plan.columns) own = load_pack<WIDTH, true>(v + batch * plan.columns + column);
+  if (outer && left > 0) own = Lane::load(v + batch * plan.columns + column, left);
 
   A totals[WIDTH] = {};
   for (i64 first = part * plan.part_length + warp; first < end; first += AT_ONCE * VECTOR_WARPS) {
@@ -55,12 +81,12 @@ sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict_
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
       if (i < count) weights[i] = u[batch * plan.rows + first + i * VECTOR_WARPS];
-      if (i < count && sums) lines[i] = load_pack<WIDTH, true>(matrix + corner + i * step);
+      if (i < count && sums) lines[i] = Lane::load(matrix + corner + i * step, left);
     }
     A partial[WIDTH] = {};
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
-      if (i < count && outer) store_outer(outer + corner + i * step, widen(weights[i]), own, alpha);
+      if (i < count && outer) Lane::store_outer(outer + corner + i * step, left, widen(weights[i]), own, alpha);
 #pragma unroll
       for (int e = 0; e < WIDTH; ++e) partial[e] += widen(weights[i]) * widen(lines[i].at[e]);
     }
@@ -71,7 +97,7 @@ sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict_
 
   __shared__ A of_warp[VECTOR_WARPS][32 * WIDTH];
 #pragma unroll
-  for (int e = 0; e < WIDTH; ++e) of_warp[warp][lane * WIDTH + e] = totals[e];
+  for (int e = 0; e < WIDTH; ++e) of_warp[warp][Lane::first() + e * Lane::APART] = totals[e];
   __syncthreads();
   if (threadIdx.x >= 32 * WIDTH || strip + threadIdx.x >= plan.columns) return;
   A total = {};
@@ -80,12 +106,12 @@ sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict_
 }
 
 // A warp takes one part of one row.
-template <class T, class Outer, class Sum, int WIDTH>
+template <class T, class Outer, class Sum, class Lane>
 __global__ void __launch_bounds__(VECTOR_THREADS)
 sum_along(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ u,
           const T* __restrict__ v, Alpha<Acc<T>> scale, const __grid_constant__ Matrices plan) {
   using A = Acc<T>;
-  constexpr int STEP = 32 * WIDTH, LOADS = AT_ONCE / 2;  // of each operand
+  constexpr int WIDTH = Lane::WIDTH, STEP = 32 * WIDTH, LOADS = AT_ONCE / 2;  // of each operand
   i64 batch = global_thread() / 32;
   const i64 part = plan.parts.pop(batch), row = batch;
   plan.lines.pop(batch);
@@ -94,19 +120,20 @@ sum_along(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict
   const A alpha = scale.get(), weight = outer ? widen(u[row]) : A{};
 
   A total = {};
-  for (i64 first = part * plan.part_length + threadIdx.x % 32 * WIDTH; first < end; first += LOADS * STEP) {
+  for (i64 first = part * plan.part_length + Lane::first(); first < end; first += LOADS * STEP) {
     const i64 corner = row * plan.columns + first;
+    const int left = smaller<i64>(end - first, LOADS * STEP);
     Pack<T, WIDTH> runs[LOADS] = {}, weights[LOADS] = {};
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
-      if (first + i * STEP >= end) continue;
-      weights[i] = load_pack<WIDTH, true>(v + batch * plan.columns + first + i * STEP);
-      if (sums) runs[i] = load_pack<WIDTH, true>(matrix + corner + i * STEP);
+      if (i * STEP >= left) continue;
+      weights[i] = Lane::load(v + batch * plan.columns + first + i * STEP, left - i * STEP);
+      if (sums) runs[i] = Lane::load(matrix + corner + i * STEP, left - i * STEP);
     }
     A partial = {};
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
-      if (first + i * STEP < end && outer) store_outer(outer + corner + i * STEP, weight, weights[i], alpha);
+      if (i * STEP < left && outer) Lane::store_outer(outer + corner + i * STEP, left - i * STEP, weight, weights[i], alpha);
 #pragma unroll
       for (int e = 0; e < WIDTH; ++e) partial += widen(weights[i].at[e]) * widen(runs[i].at[e]);
     }

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from gpukit._core.strategy import Preferences
 from gpukit._core.types import Array, DType, Shape
 
-STRATEGIES = ("cublas", "gemm", "small", "skinny")
+STRATEGIES = ("cublas", "gemm", "padded", "small", "skinny")
 
 
 @dataclass(frozen=True)

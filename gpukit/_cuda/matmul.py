@@ -25,6 +25,7 @@ from gpukit._cuda import (
 )
 from gpukit._cuda.contraction import Program
 from gpukit._cuda.matvec import Matvec
+from gpukit._cuda.padded import Padded
 from gpukit._cuda.small import Small
 
 
@@ -55,6 +56,8 @@ def _method(name: str, p: MatmulProblem) -> Any:
         return _Contractions(p)
     if name == "gemm":
         return _Contractions(p, p.wrt or ("out",))
+    if name == "padded":
+        return Padded(p, lambda slab: _Contractions(slab, _on_core(slab)).steps)
     if name == "small":
         return Small(p)
     tall = Small(p, tall=True)
@@ -74,7 +77,8 @@ def _on_core(p: MatmulProblem) -> list[str]:
 
 def _ranked(p: MatmulProblem) -> list[str]:
     """The order of "auto". With "gemm" first, one of two gradients may yet go to cuBLAS."""
-    return [*matmul_choice.fused(p), *["gemm"] * bool(_on_core(p)), "cublas"]
+    pads = matmul_choice.prefers_padding(p, gemm.card())
+    return [*matmul_choice.fused(p), *["padded"] * pads, *["gemm"] * bool(_on_core(p)), "cublas"]
 
 
 def _choose(p: MatmulProblem) -> Any:
@@ -82,16 +86,24 @@ def _choose(p: MatmulProblem) -> Any:
     if wanted != "auto":
         method = _method(wanted, p)
         return strategy.first_available(wanted, [(_listed(wanted, method), method)])
-    fused = (_method(name, p) for name in matmul_choice.fused(p))
-    method = next((each for each in fused if not each.obstacle), None)
-    return _Contractions(p, _on_core(p)) if method is None else _UnlessRepeated(p, method)
+    for name in matmul_choice.fused(p):
+        if not (method := _method(name, p)).obstacle:
+            return _Unless(_repeats, p, method)
+    if matmul_choice.prefers_padding(p, gemm.card()):
+        return _Unless(lambda array: not array.flags.c_contiguous, p, _method("padded", p))
+    return _Contractions(p, _on_core(p))
 
 
-class _UnlessRepeated:
-    """A fused kernel, except for views from `broadcast_to`, which it would have to expand."""
+def _repeats(array: Array) -> bool:
+    """Whether it is a view from `broadcast_to`."""
+    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))
 
-    def __init__(self, problem: MatmulProblem, fused: Any) -> None:
-        self._fused = fused
+
+class _Unless:
+    """A method, except for `unfit` views, which it would copy and contractions read in place."""
+
+    def __init__(self, unfit: Callable[[Array], bool], problem: MatmulProblem, method: Any) -> None:
+        self._unfit, self._method = unfit, method
         self._otherwise = functools.cache(lambda: _Contractions(problem, _on_core(problem)))
 
     def product(self, x: Array, y: Array, *rest: Array) -> None:
@@ -101,10 +113,8 @@ class _UnlessRepeated:
         self._for(dout, x, y).gradients(dout, x, y, *rest)
 
     def _for(self, *operands: Array) -> Any:
-        axes = (
-            axis for a in operands if a is not None for axis in zip(a.shape, a.strides, strict=True)
-        )
-        return self._otherwise() if any(n > 1 and not step for n, step in axes) else self._fused
+        unfit = any(self._unfit(array) for array in operands if array is not None)
+        return self._otherwise() if unfit else self._method
 
 
 class _Contractions:
@@ -131,7 +141,7 @@ class _Contractions:
             self.workspace_bytes += long_sums.part_bytes(parts, products.results, p.dtype)
 
     def product(self, x: Array, y: Array, alpha: Array, out: Array) -> None:
-        for step in self._steps("out", x, y, out, alpha):
+        for step in self.steps("out", x, y, out, alpha):
             step()
 
     def gradients(
@@ -140,12 +150,12 @@ class _Contractions:
         steps = []
         for name in self._problem.wrt:
             other, gradient = (y, dx) if name == "x" else (x, dy)
-            steps += self._steps(name, dout, other, gradient, alpha)
+            steps += self.steps(name, dout, other, gradient, alpha)
         for step in steps:
             step()
 
-    def _steps(self, name: str, a: Array, b: Array, c: Array, alpha: Array) -> list[Step]:
-        """Contiguous, aligned arrays always lie the same way, so their program is kept."""
+    def steps(self, name: str, a: Array, b: Array, c: Array, alpha: Array) -> list[Step]:
+        """Of one result. The program for contiguous, aligned arrays is kept."""
         p = self._problem
         aligned = not (a.data.ptr | b.data.ptr | c.data.ptr) % 16
         if aligned and a.flags.c_contiguous and b.flags.c_contiguous and not _is_late(alpha):

@@ -1,16 +1,25 @@
 """The rule by which "auto" chooses how to multiply: a function of the problem alone.
 
 The fused kernels take the shapes that they were made for. Otherwise the product, or each gradient,
-goes to cuBLAS unless the GEMM core should be clearly quicker. The costs are an H100's, fitted by
-the method in docs/performance.md.
+goes to cuBLAS unless the GEMM core should be clearly quicker, and on padded copies if those should
+be. The costs are an H100's, fitted by the method in docs/performance.md.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 from gpukit._core import dtypes
-from gpukit._core.matmul import MatmulProblem
-from gpukit._cuda import contraction, cublas, gemm_costs, gemm_shapes, long_sums, strided_shapes
+from gpukit._core.matmul import MatmulProblem, factors_and_result
+from gpukit._cuda import (
+    contraction,
+    cublas,
+    gemm_costs,
+    gemm_shapes,
+    long_sums,
+    padded_shapes,
+    strided_shapes,
+)
 from gpukit._cuda.gemm_costs import overlapped
 from gpukit._cuda.gemm_shapes import Card
 from gpukit._cuda.small_shapes import LONGEST_SIDE
@@ -62,23 +71,49 @@ def fused(p: MatmulProblem) -> list[str]:
 
 def prefers_core(p: MatmulProblem, name: str, card: Card) -> bool:
     """Whether the contraction that gives "out", "x" or "y" goes to the GEMM core."""
-    if strided_shapes.obstacle(p, card):
+    return not strided_shapes.obstacle(p, card) and _choice(p, name, card).on_core
+
+
+def prefers_padding(p: MatmulProblem, card: Card) -> bool:
+    """Whether aligned copies should repay their cost."""
+    padding = p.has_terms and not padded_shapes.obstacle(p) and padded_shapes.padding(p)
+    if not padding:
         return False
+    names, slab = p.wrt or ("out",), padding.slab
+    sizes = {name: math.prod(shape) for name, shape in padded_shapes.shapes(slab).items()}
+    copies = [*names, *{f for name in names for f in factors_and_result(name, *sizes)[:2]}]
+    moved = 2 * p.dtype.itemsize * sum(sizes[name] for name in copies)
+    copying = len(copies) * _LAUNCH + 1e-12 * COSTS.byte * moved
+    unpadded = sum(_choice(p, name, card).seconds for name in names) / _MARGIN / padding.slabs
+    host = _CALL * (1 + len(names))
+    if max(copying, host) > unpadded:
+        return False
+    multiplying = sum(_choice(slab, name, card).seconds for name in names)
+    return overlapped(copying + multiplying, host) < unpadded
+
+
+class _Choice(NamedTuple):
+    on_core: bool
+    seconds: float
+
+
+@functools.lru_cache(maxsize=16)
+def _choice(p: MatmulProblem, name: str, card: Card) -> _Choice:
+    """For one contraction."""
     places = strided_shapes.places(p, name)
     layout = contraction.layout_of(*zip(*(place[1:3] for place in places), strict=True))
     copied = sum(each.nbytes for each, order in zip(places, layout.packed, strict=True) if order)
-    if copied > _MOST_COPIED or cublas.terms_at_risk(layout.gemm, p.dtype, p.preferences.tf32):
-        return True
-    seconds = _cublas_seconds(p, layout, sum(each.nbytes for each in places), copied)
-    if seconds < 2 * _LAUNCH:
-        return False
+    library = _Choice(False, _cublas_seconds(p, layout, sum(a.nbytes for a in places), copied))
+    forced = copied > _MOST_COPIED or cublas.terms_at_risk(layout.gemm, p.dtype, p.preferences.tf32)
+    if strided_shapes.obstacle(p, card) or (library.seconds < 2 * _LAUNCH and not forced):
+        return library
     products = strided_shapes.contraction(*places).products
     form = gemm_shapes.format_of(p.dtype, p.preferences.tf32)
-    if not gemm_shapes.suits(form, card, products.kinds[0][2]):
-        return False
+    if not (forced or gemm_shapes.suits(form, card, products.kinds[0][2])):
+        return library
     most = long_sums.most_parts(products.results, p.dtype, p.preferences.workspace_limit)
-    tiling = gemm_costs.best_tiling(products, form, card, most)
-    return _MARGIN * gemm_costs.seconds(tiling, card) < seconds
+    seconds = gemm_costs.seconds(gemm_costs.best_tiling(products, form, card, most), card)
+    return _Choice(True, seconds) if forced or _MARGIN * seconds < library.seconds else library
 
 
 def _cublas_seconds(p: MatmulProblem, layout: contraction.Layout, moved: int, copied: int) -> float:

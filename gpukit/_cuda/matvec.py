@@ -7,8 +7,11 @@ from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem
 from gpukit._core.types import Array
 from gpukit._cuda import arrays, kernels, long_sums, matrices
+from gpukit._cuda.compiler import template
 
 _THREADS = 256
+#: A lane takes at most so many columns of rows that are not aligned, as each takes a register.
+_SINGLE_LOADS = 4
 #: Sums are cut into parts until this many warps share the work, or none has more terms than this.
 _WARPS, _PART_TERMS = 2**14, 2**15
 #: No part has fewer terms than a block or a warp takes at once.
@@ -85,8 +88,8 @@ class Matvec:
         rows, columns = (self._outputs, self._problem.k)[:: -1 if by_terms else 1]
         u, v = (vector, dout) if by_terms else (dout, vector)
         width = 16 // dtype.itemsize
-        if columns % width or not matrices.are_aligned(outer, matrix, v):
-            width = 1
+        aligned = columns % width == 0 and matrices.are_aligned(outer, matrix, v)
+        width = width if aligned else min(width, _SINGLE_LOADS)
         parts = self._parts(by_terms, forward)
         parts = parts if sums is None else min(parts, self._room)
         sums, add_parts = long_sums.in_parts(sums, parts)
@@ -103,9 +106,8 @@ class Matvec:
             length,
         ]
         types = [dtype if result is None else result.dtype for result in (outer, sums)]
-        kernel = kernels.load(
-            "matmul/vector.cu", "sum_down" if down else "sum_along", dtype, *types, width
-        )
+        name, lane = "sum_down" if down else "sum_along", template("Lane", width, aligned)
+        kernel = kernels.load("matmul/vector.cu", name, dtype, *types, lane)
         blocks = ceil_div(self._count * parts * lines, 1 if down else _THREADS // 32)
 
         def run() -> None:

@@ -17,7 +17,7 @@ from gpukit._core.types import Array, Shape
 
 #: No kernel asks more of an address than this. Scratch arrays start where allocations would.
 _ALIGNMENT, _SCRATCH_ALIGNMENT = 16, 512
-_TAPES_OF_A_RUNNER, _MOST_STEPS = 8, 32
+_TAPES_OF_A_RUNNER, _MOST_STEPS = 8, 64
 
 
 class _Step(NamedTuple):

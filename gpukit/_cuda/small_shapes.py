@@ -55,9 +55,10 @@ def shape_of(
 
     # Each block's stacks begin at a multiple of 16 bytes.
     per_word = max(16 // math.gcd(16, i * j * dtype.itemsize) for i, j in matrices)
-    at_once = max(_MOST_THREADS // tasks // per_word, 1) * per_word
-    if by_warp:  # which is so quick that a block takes all that it can hold
-        at_once = _WARP_BYTES // (shared_bytes(2) - shared_bytes(1))
+    # Warps are so quick that a block takes all that it can hold.
+    each = shared_bytes(2) - shared_bytes(1)
+    wanted = _WARP_BYTES // each if by_warp else _MOST_THREADS // tasks
+    at_once = max(wanted // per_word, 1) * per_word
     counts = [
         *range(4 * at_once * (one_y and not by_warp), at_once, -at_once),
         *range(at_once, 0, -per_word),
@@ -75,7 +76,7 @@ def shape_of(
 
 def has_tensor_cores(dtype: DType, sides: tuple[int, ...], capability: int) -> bool:
     """Whether warps multiply such matrices on the tensor cores."""
-    return dtype in dtypes.HALVES and capability >= 80 and not any(side % 8 for side in sides)
+    return dtype in dtypes.HALVES and capability >= 80 and min(sides) >= 8
 
 
 def _patch_side(side: int, dtype: DType) -> int:

@@ -18,6 +18,7 @@ from gpukit.verify._problems import Problem, problems
 
 #: The GEMM core does so many bfloat16 products for one of float32.
 _SPLIT_PRODUCTS = 6
+_ON_THE_CORE = ("implicit_gemm", "gemm", "padded")
 
 
 class Timing(NamedTuple):
@@ -99,7 +100,7 @@ class Machine:
         cost = FAMILIES[problem.family].cost(problem.spec, dtype, name)
         if not cost.operations:
             arithmetic = 0.0
-        elif (dtype, precision) == (dtypes.FLOAT32, "full") and strategy.endswith("gemm"):
+        elif (dtype, precision) == (dtypes.FLOAT32, "full") and strategy in _ON_THE_CORE:
             arithmetic = _SPLIT_PRODUCTS * cost.operations / self.rate(dtypes.BFLOAT16)
         else:
             arithmetic = cost.operations / self.rate(dtype, precision)
