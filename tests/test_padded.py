@@ -63,13 +63,15 @@ def test_nothing_is_written_beside_a_result(cupy, start):
     assert_equal(around, np.repeat([0, 3, 0], [start, 55, 20 - start]))
 
 
-def test_auto_reads_views_in_place(cupy, rng, monkeypatch):
+def test_auto_takes_views_and_wider_results_in_place(cupy, rng, monkeypatch):
     monkeypatch.setattr("gpukit._cuda.matmul_choice.prefers_padding", lambda *_: True)
     resize = mock.Mock(side_effect=AssertionError)
     monkeypatch.setattr("gpukit._cuda.padded._resize", resize)
     x = on(cupy, random(rng, (9, 9), "float16"))
     with replanned():
         assert_same_bits(gk.matmul(x.T, x), gk.matmul(x.T, x, strategy="cublas"))
+        dx = gk.matmul_grad(x, x, x, wrt="x", out=cupy.empty((9, 9), "float32"))
+        assert_close(dx, wide(x) @ wide(x).T, abs(wide(x)) @ abs(wide(x)).T)
         with pytest.raises(AssertionError):
             gk.matmul(x, x)
 

@@ -126,6 +126,7 @@ def test_the_gradients_of_a_product_go_where_they_should(x, y, dtype, card, expe
     [
         ((3001, 2999), (2999, 3100), "float16", HOPPER, True),
         ((3001, 2999), (2999, 3100), "float16", TURING, True),
+        ((3001, 2999), (2999, 3100), "bfloat16", TURING, False),
         ((40, 500, 1001), (1001, 999), "bfloat16", HOPPER, True),
         ((3001, 3000), (3000, 3104), "float16", HOPPER, False),
         ((3001, 2999), (2999, 3100), "float64", HOPPER, False),

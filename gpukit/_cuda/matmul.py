@@ -90,7 +90,9 @@ def _choose(p: MatmulProblem) -> Any:
         if not (method := _method(name, p)).obstacle:
             return _Unless(_repeats, p, method)
     if matmul_choice.prefers_padding(p, gemm.card()):
-        return _Unless(lambda array: not array.flags.c_contiguous, p, _method("padded", p))
+        return _Unless(
+            lambda a: a.dtype != p.dtype or not a.flags.c_contiguous, p, _method("padded", p)
+        )
     return _Contractions(p, _on_core(p))
 
 
@@ -100,7 +102,7 @@ def _repeats(array: Array) -> bool:
 
 
 class _Unless:
-    """A method, except for `unfit` views, which it would copy and contractions read in place."""
+    """A method, except for `unfit` arrays, which it would copy and contractions take in place."""
 
     def __init__(self, unfit: Callable[[Array], bool], problem: MatmulProblem, method: Any) -> None:
         self._unfit, self._method = unfit, method
@@ -109,8 +111,8 @@ class _Unless:
     def product(self, x: Array, y: Array, *rest: Array) -> None:
         self._for(x, y).product(x, y, *rest)
 
-    def gradients(self, dout: Array, x: Array, y: Array, *rest: Array) -> None:
-        self._for(dout, x, y).gradients(dout, x, y, *rest)
+    def gradients(self, dout: Array, x: Array, y: Array, alpha: Array, *results: Array) -> None:
+        self._for(dout, x, y, *results).gradients(dout, x, y, alpha, *results)
 
     def _for(self, *operands: Array) -> Any:
         unfit = any(self._unfit(array) for array in operands if array is not None)

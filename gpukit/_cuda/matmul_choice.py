@@ -77,7 +77,7 @@ def prefers_core(p: MatmulProblem, name: str, card: Card) -> bool:
 def prefers_padding(p: MatmulProblem, card: Card) -> bool:
     """Whether aligned copies should repay their cost."""
     padding = p.has_terms and not padded_shapes.obstacle(p) and padded_shapes.padding(p)
-    if not padding:
+    if not padding or cublas.operand_dtype(p.dtype, card.capability) != p.dtype:
         return False
     names, slab = p.wrt or ("out",), padding.slab
     sizes = {name: math.prod(shape) for name, shape in padded_shapes.shapes(slab).items()}
