@@ -73,6 +73,12 @@ def test_many_tiles_with_long_filters_are_planned_at_once():
     assert time.process_time() - start < 3
 
 
+def test_a_large_strided_input_gradient_is_written_with_its_channels_last():
+    shapes, options = ((70, 128, 54, 58), (128, 128, 3, 3)), {"stride": 2, "padding": 1}
+    p = problem(gk.conv2d, *shapes, "x", precision="tf32", **options)
+    assert "turned" in implicit_gemm_routes.plan(p, HOPPER)["x"].buffers
+
+
 def test_short_float32_sums_are_not_split():
     shapes = (64, 24, 64, 64), (256, 24, 1, 1)
     assert "implicit_gemm" not in conv_choice.ranked(problem(gk.conv2d, *shapes, None), HOPPER)
@@ -107,6 +113,7 @@ def test_each_gradient_can_have_its_own_strategy(cupy, rng, monkeypatch):
         ((90001, 5, 7), (90001, 7, 3), "float64", HOPPER, "small"),
         ((900001, 13), (13, 17), "float32", HOPPER, "skinny"),
         ((9001, 7001), (7001,), "float16", HOPPER, "skinny"),
+        ((20000, 1, 90), (20000, 90, 8), "float64", HOPPER, ""),
         ((16, 16), (16, 16), "float32", HOPPER, ""),
         ((11528, 128), (128, 128), "bfloat16", HOPPER, "y"),
         ((11520, 128), (128, 128), "bfloat16", HOPPER, ""),

@@ -26,6 +26,7 @@ struct Matrices {
 
 // A lane's columns among its warp's 32 WIDTH: neighbours if every row is aligned, or else one in each 32.
 // Its loads and stores take the address of the first, and how many columns the row has from there on.
+// Those past its end are read as zeros.
 template <int COLUMNS, bool ALIGNED>
 struct Lane {
   static constexpr int WIDTH = COLUMNS, APART = ALIGNED ? 1 : 32;
@@ -35,11 +36,11 @@ struct Lane {
   template <class T>
   __device__ static Pack<T, WIDTH> load(const T* from, int left) {
     if constexpr (ALIGNED) {
-      return load_pack<WIDTH, true>(from);
+      return load_pack_or_zeros<WIDTH>(from, left > 0);
     } else {
       Pack<T, WIDTH> pack;
 #pragma unroll
-      for (int e = 0; e < WIDTH; ++e) pack.at[e] = e * APART < left ? from[e * APART] : T{};
+      for (int e = 0; e < WIDTH; ++e) pack.at[e] = load_pack_or_zeros<1>(from + e * APART, e * APART < left).at[0];
       return pack;
     }
   }
@@ -69,19 +70,18 @@ sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict_
   const int left = smaller<i64>(plan.columns - column, 32 * WIDTH);
   const i64 end = left > 0 ? smaller((part + 1) * plan.part_length, plan.rows) : 0;
   const A alpha = scale.get();
-  Pack<T, WIDTH> own = {};
-  if (outer && left > 0) own = Lane::load(v + batch * plan.columns + column, left);
+  const Pack<T, WIDTH> own = Lane::load(v + batch * plan.columns + column, outer ? left : 0);
 
   A totals[WIDTH] = {};
   for (i64 first = part * plan.part_length + warp; first < end; first += AT_ONCE * VECTOR_WARPS) {
     const i64 corner = (batch * plan.rows + first) * plan.columns + column, step = VECTOR_WARPS * plan.columns;
     const int count = smaller<i64>((end - first + VECTOR_WARPS - 1) / VECTOR_WARPS, AT_ONCE);
-    Pack<T, WIDTH> lines[AT_ONCE] = {};
+    Pack<T, WIDTH> lines[AT_ONCE];
     T weights[AT_ONCE] = {};
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
       if (i < count) weights[i] = u[batch * plan.rows + first + i * VECTOR_WARPS];
-      if (i < count && sums) lines[i] = Lane::load(matrix + corner + i * step, left);
+      lines[i] = Lane::load(matrix + corner + i * step, i < count && sums ? left : 0);
     }
     A partial[WIDTH] = {};
 #pragma unroll
@@ -123,12 +123,11 @@ sum_along(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict
   for (i64 first = part * plan.part_length + Lane::first(); first < end; first += LOADS * STEP) {
     const i64 corner = row * plan.columns + first;
     const int left = smaller<i64>(end - first, LOADS * STEP);
-    Pack<T, WIDTH> runs[LOADS] = {}, weights[LOADS] = {};
+    Pack<T, WIDTH> runs[LOADS], weights[LOADS];
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
-      if (i * STEP >= left) continue;
       weights[i] = Lane::load(v + batch * plan.columns + first + i * STEP, left - i * STEP);
-      if (sums) runs[i] = Lane::load(matrix + corner + i * STEP, left - i * STEP);
+      runs[i] = Lane::load(matrix + corner + i * STEP, sums ? left - i * STEP : 0);
     }
     A partial = {};
 #pragma unroll

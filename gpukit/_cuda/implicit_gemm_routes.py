@@ -28,6 +28,7 @@ from gpukit._cuda.patch_shapes import Patches, has_channels_fastest
 _ROOM = 3
 #: The seconds of a copy: for its launch, each byte that it reads or writes, and each pixel.
 _LAUNCH, _BYTE, _PIXEL = 2.5e-6, 1 / 2.9e12, 4e-12
+_CACHED_BYTES = 2**25
 #: Shares are tried up to this many channels.
 _FEW_CHANNELS = 32
 
@@ -118,10 +119,19 @@ def _routes(p: ConvProblem, name: str, card: Card, taken: dict[str, Placed]) -> 
             products, patches.form, card, 1 + left // parts.nbytes if parts else 1
         )
         seconds = gemm_costs.seconds(tiling, card)
+        if name == "x" and buffers.keys().isdisjoint(("turned", "shares")):
+            seconds += _refill_seconds(q)
         for key, each in buffers.items():
             if taken.get(key) != each and (key != "parts" or tiling.parts == 1):
                 seconds += _copy_seconds(key, each)
         yield Route(seconds, patches, tiling.parts, buffers | _all_parts(parts, tiling.parts))
+
+
+def _refill_seconds(p: ConvProblem) -> float:
+    """Each phase of a stride writes part of every sector of `dx`, which may have left the cache."""
+    size = math.prod(p.image_shape) * p.dtype.itemsize
+    refills = p.columns.stride > 1 and not p.channels_last and size > _CACHED_BYTES
+    return 2 * size * _BYTE * refills
 
 
 def _copy_seconds(key: str, buffer: Placed) -> float:

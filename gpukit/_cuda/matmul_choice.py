@@ -49,9 +49,9 @@ _MARGIN = 1.2
 _MOST_COPIED = 2**24
 #: Kernels that are compiled for each shape take at least so many elements, in so many matrices.
 _FEWEST_ELEMENTS, _FEWEST_MATRICES = 2**17, 64
-#: cuBLAS is as quick on a product with a vector unless the matrix has lines this long.
-_LONG_LINE = 1024
-#: Their gradients leave warps idle if matrices are smaller or, with one vector for all, shorter.
+#: cuBLAS is as quick on a product with a vector unless lines and sums are this long.
+_LONG_LINE, _LONG_SUM = 1024, 64
+#: Their gradients leave warps idle if the matrices of a stack are smaller, or lines are shorter.
 _FEWEST_IN_A_MATRIX, _SHORT_LINE = 512, 32
 
 
@@ -62,8 +62,10 @@ def fused(p: MatmulProblem) -> list[str]:
         return []
     tall = math.prod(p.y_batch) == 1 and max(p.n, p.k) <= LONGEST_SIDE
     lines, length = (p.x_shape if p.n == 1 else p.y_shape)[-2:]
-    long = length >= _LONG_LINE and min(lines, p.k) > 1 and p.dtype.itemsize < 8
-    short = lines * length < _FEWEST_IN_A_MATRIX if p.x_batch == p.y_batch else p.k < _SHORT_LINE
+    long = length >= _LONG_LINE and lines > 1 and p.k >= _LONG_SUM and p.dtype.itemsize < 8
+    stacked = p.x_batch == p.y_batch
+    short = (length if stacked else p.k) < _SHORT_LINE
+    short |= stacked and lines * length < _FEWEST_IN_A_MATRIX
     vector = 1 in (p.m, p.n) and (not short if p.wrt else long)
     small = count >= _FEWEST_MATRICES and max(p.m, p.n, p.k) <= LONGEST_SIDE
     return ["small"] * small + ["skinny"] * (tall or vector)
