@@ -1,7 +1,7 @@
 """Launches every kernel on small problems, to be run under compute-sanitizer.
 
 Name some of its parts to run only those: `python -m tests.sanitize core routes`.
-Pass `--racecheck` under that tool; cuda_src/gemm/ring.cuh says why.
+Pass `--racecheck` under that tool.
 """
 
 import sys
@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import gpukit as gk
-from gpukit._cuda import compiler
+from tests import racecheck
 from tests.tilings import only, route
 
 
@@ -101,7 +101,6 @@ def interpolation():
 PARTS = (others, interpolation, convolutions, products, core, routes)
 
 if "--racecheck" in sys.argv:
-    text = compiler.source_text
-    compiler.source_text = lambda name: "#define GK_RACECHECK\n" * ("gemm" in name) + text(name)
+    racecheck.install()
 for part in [part for part in PARTS if part.__name__ in sys.argv] or PARTS:
     part()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import racecheck
 from helpers import ROOT
 from tilings import products
 
@@ -241,6 +242,12 @@ def test_the_manual_has_a_view_that_compiles():
         compiler.source_text("gemm/core.cuh") + view, kernel, "sm_90a"
     )
     assert "warning" not in compiled.log
+
+
+def test_the_build_for_racecheck_changes_the_core_alone():
+    texts = compiler.source_text, racecheck.switched_on(compiler.source_text)
+    changed = {name for name, _ in VARIANTS if texts[0](name) != texts[1](name)}
+    assert changed == {name for name, kernel in VARIANTS if kernel == "gemm"}
 
 
 def test_no_kernel_is_left_out():
