@@ -135,6 +135,27 @@ def test_gradients_with_complex_weights_and_an_epsilon_for_each_axis(xp, rng, di
         np.testing.assert_allclose(gk.asnumpy(result), value, rtol=1e-10, atol=1e-13, strict=True)
 
 
+@pytest.mark.parametrize("n", [1, 10, 11, 40, 41, 97])
+@pytest.mark.parametrize("epsilon", [0.7, (0.5, 2.0)])
+def test_the_numpy_path_among_one_set_of_points(rng, n, epsilon):
+    """It mirrors blocks there. The same centres in another order take the general path."""
+    x, weights, dout, dmatrix = (random(rng, (n, columns)) for columns in (2, 3, 3, n))
+    wrt, back = ("x", "y", "epsilon"), slice(None, None, -1)
+
+    def results(order):
+        rest = x[order], weights[order], "cubic", epsilon
+        dx, dy, depsilon, dweights = gk.rbf_sum_grad(dout, x, *rest, wrt=(*wrt, "weights"))
+        return (
+            gk.rbf_matrix(x, x[order], "cubic", epsilon)[:, order],
+            gk.rbf_matrix_grad(dmatrix[:, order], x, x[order], "cubic", epsilon, wrt="x"),
+            *(gk.rbf_sum(x, *rest), dx, dy[order], depsilon, dweights[order]),
+        )
+
+    with mock.patch.multiple("gpukit._numpy.rbf_pairs", _BLOCK=100, _TASK=400):
+        for mirrored, general in zip(results(slice(None)), results(back), strict=True):
+            np.testing.assert_allclose(mirrored, general, rtol=1e-11, atol=1e-11, strict=True)
+
+
 def test_gradients_over_several_blocks_of_centres(xp):
     problem = verify.Problem("rbf_sum", "long", {"m": 3, "n": 4200, "d": 9, "c": 1, "epsilon": 0.5})
     assert verify.check(problem, device="cpu" if xp is np else "cuda", seeds=0).ok

@@ -24,11 +24,14 @@ class Radius:
         return np.sqrt(self.squared)
 
 
+Formula = Callable[[Radius], Array]
+
+
 class RadialKernel(NamedTuple):
     """One kernel's formulas. The slope at distance 0 is for the caller to replace."""
 
-    value: Callable[[Radius], Array]
-    slope: Callable[[Radius], Array]
+    value: Formula
+    slope: Formula
 
 
 def _log_squared(r: Radius) -> Array:
@@ -36,7 +39,7 @@ def _log_squared(r: Radius) -> Array:
     return np.log(r.squared + 2.0**-1022)
 
 
-def _decaying(nu2: int, polynomial: Callable[[Array], Array]) -> Callable[[Radius], Array]:
+def _decaying(nu2: int, polynomial: Callable[[Array], Array]) -> Formula:
     def formula(r: Radius) -> Array:
         a = np.minimum(math.sqrt(nu2) * r.length, 2000)  # so that infinity gives 0, not NaN
         root = np.exp(-a / 2)  # so that nothing is subnormal before the product is
