@@ -53,6 +53,7 @@ def strategies(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Stra
     name    available  workspace  reason
     cublas  yes        0 bytes
     gemm    yes        0 bytes
+    padded  yes        0 bytes
     small   yes        0 bytes
     skinny  yes        0 bytes
     >>> gk.strategies(gk.matmul, np.ones((2, 3)), np.ones((3, 4)))[0]
