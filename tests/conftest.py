@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import racecheck
+import sanitizer
 from hypothesis import HealthCheck, settings
 
 import gpukit as gk
@@ -26,7 +26,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="fail, rather than skip, without a GPU")
     parser.addoption("--emulate", action="store_true", help="run the kernels on the host")
-    parser.addoption("--racecheck", action="store_true", help="build the kernels for that tool")
+    parser.addoption("--sanitizer", choices=sanitizer.TOOLS, help="the tool that this runs under")
     parser.addoption("--stress", action="store_true", help="run tests/stress too")
     parser.addoption(
         "--stress-share", type=float, default=1.0, help="scale the stress tests' counts and sizes"
@@ -34,8 +34,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("--racecheck"):
-        racecheck.install()
+    if tool := config.getoption("--sanitizer"):
+        sanitizer.prepare(tool)
     if config.getoption("--emulate"):
         if config.getoption("--gpu"):
             raise pytest.UsageError("--gpu and --emulate exclude each other")

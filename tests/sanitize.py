@@ -10,16 +10,14 @@ from unittest import mock
 import numpy as np
 
 import gpukit as gk
-from tests import racecheck
+from tests import sanitizer
 from tests.tilings import only, route
 
 
 def check(problems, **options):
-    """One at a time: with several in threads, runs under the sanitizer did not finish."""
-    for problem in problems if isinstance(problems, list) else [problems]:
-        report = gk.verify.check(problem, seeds=0, device="cuda", **options)
-        print(report, flush=True)
-        assert report.ok
+    report = gk.verify.check(problems, seeds=0, device="cuda", **options)
+    print(report, flush=True)
+    assert report.ok
 
 
 def others():
@@ -100,7 +98,6 @@ def interpolation():
 
 PARTS = (others, interpolation, convolutions, products, core, routes)
 
-if "--racecheck" in sys.argv:
-    racecheck.install()
+sanitizer.prepare("racecheck" if "--racecheck" in sys.argv else "memcheck")
 for part in [part for part in PARTS if part.__name__ in sys.argv] or PARTS:
     part()

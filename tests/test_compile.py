@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import racecheck
+import sanitizer
 from helpers import ROOT
 from tilings import products
 
@@ -35,8 +35,8 @@ LARS = [
 VECTORS = [
     f"{types}, Lane<{width if aligned else min(width, 4)}, {LAYOUTS[aligned]}>"
     for types, width in (
-        ("f16, f32, f32", 8),
-        *((f"{t}, {t}, {t}", 128 // int(t.lstrip("bcf"))) for t in FLOATING[1:]),
+        ("f16, f32", 8),
+        *((f"{t}, {t}", 128 // int(t.lstrip("bcf"))) for t in FLOATING[1:]),
     )
     for aligned in (True, False)
 ]
@@ -75,7 +75,7 @@ def gemms(view, capability):
     ways = itertools.cycle(
         itertools.product(*[("BY_ROW", "BY_TERM")] * 2, ((1, 0), (0, 1), (0, 0), (1, 1), (0, 0)))
     )
-    runs = itertools.cycle((8, 1, 2))
+    runs = itertools.cycle((8, 1, 2, 33))
     boxes = itertools.cycle(itertools.product(("Windows", "Matrices"), repeat=2))
     for form in (gemm_shapes.Format(dtypes.FLOAT32, True), *formats):
         size = form.dtype.itemsize
@@ -98,7 +98,7 @@ def gemms(view, capability):
             for feed in feeds:
                 largest, run = gemm_shapes.is_largest(tiling, form), next(runs)
                 terms, run = (
-                    (99, run if tiling.columns == 192 else max(run, 2))
+                    (99, run if tiling.columns == 192 else run + run % 2)
                     if largest
                     else (10 ** (2 + turn % 2 * 4), run)
                 )
@@ -195,7 +195,8 @@ VARIANTS = {
     ("conv/repack.cu", "repack"): ["u16, 8, 2, 4", "u16, 1, 16, 4", "u32, 4, 1, 1", "u64, 2, 4, 2"],
     ("gemm/patches.cu", "gemm"): list(gemms("Patches", 90)),
     ("gemm/strided.cu", "gemm"): list(gemms("Strided", 90))[::7],
-    ("matmul/resize.cu", "resize"): ["u16", "u32"],
+    ("matmul/resize.cu", "resize"): ["2", "4", "8"],
+    ("matmul/outer.cu", "outer"): [*(f"{t}, {t}" for t in FLOATING), "f16, f32"],
     ("matmul/small.cu", "small"): list(smalls(90)),
     ("matmul/vector.cu", "sum_down"): VECTORS,
     ("matmul/vector.cu", "sum_along"): VECTORS,
@@ -245,7 +246,7 @@ def test_the_manual_has_a_view_that_compiles():
 
 
 def test_the_build_for_racecheck_changes_the_core_alone():
-    texts = compiler.source_text, racecheck.switched_on(compiler.source_text)
+    texts = compiler.source_text, sanitizer.for_racecheck(compiler.source_text)
     changed = {name for name, _ in VARIANTS if texts[0](name) != texts[1](name)}
     assert changed == {name for name, kernel in VARIANTS if kernel == "gemm"}
 

@@ -9,6 +9,7 @@ from matmul_oracle import in_some_layout, oracle
 from tilings import only
 
 import gpukit as gk
+from gpukit.verify._families import FAMILIES
 
 pytestmark = pytest.mark.device
 
@@ -29,6 +30,7 @@ KINDS = {
         st.sampled_from([((), ()), ((2,), (2,))]),
         st.tuples(SMALL, ONE, LONG) | st.tuples(ONE, LONG, SMALL) | st.tuples(ONE, SMALL, LONG),
     ),
+    "outer": ("skinny", STACKED, st.tuples(SMALL | LONG, SMALL | LONG, ONE)),
 }
 
 
@@ -106,6 +108,7 @@ CALLS = [
     ("skinny", (1030, 7), (7, 7)),
     ("skinny", (130, 40), (40,)),
     ("skinny", (40,), (40, 2100)),
+    ("skinny", (3, 70, 1), (1, 41)),
 ]
 
 
@@ -130,6 +133,24 @@ def test_what_is_not_finite_reaches_only_its_own_sums(cupy, name, x, y):
     results = (gk.matmul(x, y, strategy=name), *gk.matmul_grad(dout, x, y, strategy=name))
     for result, expected in zip(results, exact, strict=True):
         assert_equal(result, expected)
+
+
+@pytest.mark.parametrize("start", range(8))
+@pytest.mark.parametrize(("m", "n"), [(35, 1), (33, 3), (3, 37), (2, 40)])
+def test_outer_products_fill_a_result_at_any_address_and_no_more(cupy, rng, m, n, start):
+    x, y = (rng.integers(1, 9, shape).astype("float16") for shape in ((3, m, 1), (3, 1, n)))
+    around = cupy.zeros(3 * m * n + 20, "float16")
+    out = around[start : start + 3 * m * n].reshape(3, m, n)
+    gk.matmul(*on(cupy, x, y), strategy="skinny", out=out)
+    assert_equal(around, np.pad((x * y).ravel(), (start, 20 - start)))
+
+
+def test_the_harness_takes_only_strategies_that_fit_every_pass(cupy):
+    spec = {"x": [400_000, 3, 48], "y": [400_000, 48, 3]}
+    shapes = FAMILIES["matmul_grad"].shapes(spec)
+    inputs = {name: cupy.broadcast_to(cupy.zeros(()), shape) for name, shape in shapes.items()}
+    assert "padded" in [s.name for s in gk.strategies(gk.matmul_grad, **inputs) if s.available]
+    assert sorted(FAMILIES["matmul_grad"].strategies(spec, inputs)) == ["cublas", "gemm"]
 
 
 @pytest.mark.parametrize("name", ["cublas", "gemm"])

@@ -73,7 +73,8 @@ struct Multiplier {
         }
       }
       if (has_bias || scale != 1) scale_and_add_biases(totals, scale, queues.tickets[ticket.slot]);
-      store<RUN>(c, totals, queues.tickets[ticket.slot]);
+      if constexpr (RUN == WARP_RUN) store_by_warp(c, totals, queues.tickets[ticket.slot]);
+      else store_by_lane<RUN>(c, totals, queues.tickets[ticket.slot]);
       queues.ticket_ring.release(ticket.slot);
       ticket.advance();
     }

@@ -1,4 +1,5 @@
 // Writes a tile's sums from the multiplying warps' registers, RUN neighbouring columns at a time.
+// A run is one lane's or, if it is WARP_RUN long, the whole warp's.
 #pragma once
 #include "common/reduce.cuh"
 #include "gemm/multiply.cuh"
@@ -6,6 +7,7 @@
 namespace gk {
 
 constexpr i32 NO_RESULT = -0x7fffffff - 1;
+constexpr int WARP_RUN = 32;
 
 // All that the multiplying warps are told of a tile. Its rows come first in each table, then its columns.
 template <class A, class S>
@@ -16,17 +18,18 @@ struct alignas(16) Ticket {
   int stages;
 };
 
-// Four lanes hold a pair from each of four blocks. Afterwards lane t holds the four pairs of block t.
-__device__ inline void transpose_in_quads(u32 (&pairs)[4]) {
+// Among COUNT lanes that are APART from each other, value j of the i-th lane becomes value i of the j-th.
+template <int APART, class T, int COUNT>
+__device__ inline void transpose_among_lanes(T (&values)[COUNT]) {
 #pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool upper = threadIdx.x & bit;
+  for (int bit = 1; bit < COUNT; bit *= 2) {
+    const bool upper = threadIdx.x & bit * APART;
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
+    for (int j = 0; j < COUNT; ++j) {
       if (j & bit) continue;
-      const u32 received = shuffle_xor(upper ? pairs[j] : pairs[j + bit], bit);
-      if (upper) pairs[j] = received;
-      else pairs[j + bit] = received;
+      const T received = shuffle_xor(upper ? values[j] : values[j + bit], bit * APART);
+      if (upper) values[j] = received;
+      else values[j + bit] = received;
     }
   }
 }
@@ -39,8 +42,35 @@ __device__ inline void scale_and_add_biases(Sums<A, S>& sums, A scale, const Tic
   });
 }
 
+// Where pairs are not aligned, lanes that stored their own sums would fill no sector. So the warp trades
+// them, eight rows of 32 at a time, until each lane has a column.
+template <class Out, class A, class S>
+__device__ inline void store_by_warp(Out* results, const Sums<A, S>& sums, const Ticket<A, S>& ticket) {
+  static_assert(S::ACROSS % 4 == 0);
+  const i32* rows = ticket.offsets + S::first_row(S::warp());
+  const i32* columns = ticket.offsets + S::ROWS + S::column() + S::lane() / 8 * 8 + S::lane() / 4 % 2;
+#pragma unroll
+  for (int half = 0; half < 2 * S::DOWN; ++half) {
+#pragma unroll
+    for (int first = 0; first < S::ACROSS; first += 4) {
+      A values[8];
+#pragma unroll
+      for (int e = 0; e < 8; ++e) values[e] = sums.at[half / 2][first + e / 2][half % 2 * 2 + e % 2];
+      transpose_among_lanes<4>(values);
+      const i32 column = columns[8 * first];
+      const Out* line = results + ticket.origin + column;
+#pragma unroll
+      for (int r = 0; r < 8; ++r) {
+        const i32 row = rows[half / 2 * S::ROW_STEP + half % 2 * 8 + r];
+        const Pack<Out, 1> value = {convert<Out>(values[r])};
+        store_pack_if(const_cast<Out*>(ptx::element(line, row)), value, smaller(row, column) != NO_RESULT);
+      }
+    }
+  }
+}
+
 template <int RUN, class Out, class A, class S>
-__device__ inline void store(Out* results, const Sums<A, S>& sums, const Ticket<A, S>& ticket) {
+__device__ inline void store_by_lane(Out* results, const Sums<A, S>& sums, const Ticket<A, S>& ticket) {
   constexpr int BLOCKS = RUN == 8 ? 4 : 1, RUNS = 2 * BLOCKS / RUN;
   static_assert(RUN <= 2 || (RUN == 8 && sizeof(Out) == 2 && S::ACROSS % 4 == 0));
   const i32* columns = ticket.offsets + S::ROWS + S::column() + (RUN == 8 ? S::lane() % 4 * 6 : 0);
@@ -56,7 +86,7 @@ __device__ inline void store(Out* results, const Sums<A, S>& sums, const Ticket<
         u32 pairs[4];
 #pragma unroll
         for (int block = 0; block < 4; ++block) pairs[block] = ptx::round_to_pair<Out>(pair(block)[0], pair(block)[1]);
-        transpose_in_quads(pairs);
+        transpose_among_lanes<1>(pairs);
         memcpy(runs, pairs, sizeof(pairs));
       } else {
 #pragma unroll

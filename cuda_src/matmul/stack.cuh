@@ -33,6 +33,16 @@ __device__ inline Patch<A, W, H> turned(const Patch<A, H, W>& patch) {
   return result;
 }
 
+// The rows or the columns of a patch. Those from END on, if it is not 0, are missing: they read the first.
+template <int COUNT, int STEP = 1, int END = 0>
+struct Indices {
+  static constexpr int SIZE = COUNT, APART = STEP;
+  int first;
+
+  __device__ bool has(int i) const { return END == 0 || (i + 1) * STEP <= END || first + i * STEP < END; }
+  __device__ int offset(int i) const { return has(i) ? i * STEP : 0; }
+};
+
 template <class S, int ROWS, int COLUMNS, int COUNT>
 struct alignas(16) Stack {
   using T = typename S::Element;
@@ -68,46 +78,50 @@ struct alignas(16) Stack {
     for (int e = in_words + threadIdx.x; e < count; e += blockDim.x) to[e] = *flat(e);
   }
 
-  // Patches begin at multiples of their side if it divides the matrix's, so that their lines are aligned.
-  template <int SIDE> static constexpr bool PACKS = (SIDE == 2 || SIDE == 4) && LINE % SIDE == 0;
+  // Neighbours begin at a multiple of their count if that divides the matrix's side, so they are aligned.
+  template <class Along>
+  static constexpr bool PACKS = Along::APART == 1 && (Along::SIZE == 2 || Along::SIZE == 4) && LINE % Along::SIZE == 0;
 
-  template <int H, int W>
-  __device__ Patch<Acc<T>, H, W> read(int matrix, int row, int column) {
-    constexpr int ALONG = S::TRANSPOSED ? H : W;
-    Patch<Acc<T>, H, W> patch;
+  template <class Rows, class Columns>
+  __device__ Patch<Acc<T>, Rows::SIZE, Columns::SIZE> read(int matrix, Rows rows, Columns columns) {
+    if constexpr (S::TRANSPOSED) return turned(read_lines(line(matrix, rows.first, columns.first), columns, rows));
+    else return read_lines(line(matrix, rows.first, columns.first), rows, columns);
+  }
+
+  template <class Rows, class Columns, class P>
+  __device__ void write(int matrix, Rows rows, Columns columns, const P& patch) {
+    if constexpr (S::TRANSPOSED) write_lines(line(matrix, rows.first, columns.first), columns, rows, turned(patch));
+    else write_lines(line(matrix, rows.first, columns.first), rows, columns, patch);
+  }
+
+ private:
+  template <class Lines, class Along>
+  __device__ static auto read_lines(const T* corner, Lines lines, Along along) {
+    Patch<Acc<T>, Lines::SIZE, Along::SIZE> patch;
 #pragma unroll
-    for (int l = 0; l < H * W / ALONG; ++l) {
-      const T* first = line(matrix, row, column) + l * LINE;
-      T values[ALONG];
-      if constexpr (PACKS<ALONG>) {
-        const auto pack = load_pack<ALONG, true>(first);
-        memcpy(values, &pack, sizeof(values));
-      }
+    for (int l = 0; l < Lines::SIZE; ++l) {
+      const T* first = corner + lines.offset(l) * LINE;
+      Pack<T, PACKS<Along> ? Along::SIZE : 4> pack;
+      if constexpr (PACKS<Along>) pack = load_pack<Along::SIZE, true>(first);
 #pragma unroll
-      for (int e = 0; e < ALONG; ++e) {
-        (S::TRANSPOSED ? patch.at[e][l] : patch.at[l][e]) = widen(PACKS<ALONG> ? values[e] : first[e]);
-      }
+      for (int e = 0; e < Along::SIZE; ++e) patch.at[l][e] = widen(PACKS<Along> ? pack.at[e] : first[along.offset(e)]);
     }
     return patch;
   }
 
-  // Leaves out the rows and columns before `own_row` and `own_column`, which another patch has.
-  template <class A, int H, int W>
-  __device__ void write(int matrix, int row, int column, const Patch<A, H, W>& patch, int own_row, int own_column) {
-    constexpr int ALONG = S::TRANSPOSED ? H : W;
-    const int first_line = S::TRANSPOSED ? own_column - column : own_row - row;
-    const int first_element = S::TRANSPOSED ? own_row - row : own_column - column;
+  template <class Lines, class Along, class P>
+  __device__ static void write_lines(T* corner, Lines lines, Along along, const P& patch) {
 #pragma unroll
-    for (int l = 0; l < H * W / ALONG; ++l) {
-      if (l < first_line) continue;
-      T* first = line(matrix, row, column) + l * LINE;
-      Pack<T, PACKS<ALONG> ? ALONG : 4> pack;
+    for (int l = 0; l < Lines::SIZE; ++l) {
+      if (!lines.has(l)) continue;
+      T* first = corner + l * Lines::APART * LINE;
+      Pack<T, PACKS<Along> ? Along::SIZE : 4> pack;
 #pragma unroll
-      for (int e = 0; e < ALONG; ++e) {
-        pack.at[e] = convert<T>(S::TRANSPOSED ? patch.at[e][l] : patch.at[l][e]);
-        if (!PACKS<ALONG> && e >= first_element) first[e] = pack.at[e];
+      for (int e = 0; e < Along::SIZE; ++e) {
+        pack.at[e] = convert<T>(patch.at[l][e]);
+        if (!PACKS<Along> && along.has(e)) first[e * Along::APART] = pack.at[e];
       }
-      if constexpr (PACKS<ALONG>) store_pack(first, pack);
+      if constexpr (PACKS<Along>) store_pack(first, pack);
     }
   }
 };

@@ -9,12 +9,16 @@
 
 namespace gk {
 
-// A side of a matrix, cut into patches. If they do not divide it, the last overlaps the one before.
+// A side of a matrix, cut into patches. If they do not divide it, their elements are read singly. The patches
+// then interleave, so that neighbouring threads use different banks.
 template <int N, int STEP>
 struct Side {
   static constexpr int LENGTH = N, SIDE = STEP, PATCHES = (N + STEP - 1) / STEP;
 
-  __device__ static int start(int patch) { return N % STEP ? smaller(patch * STEP, N - STEP) : patch * STEP; }
+  __device__ static auto indices(int patch) {
+    if constexpr (N % STEP) return Indices<STEP, PATCHES, N>{patch};
+    else return Indices<STEP>{patch * STEP};
+  }
 };
 
 // One matrix of a stack, or its transpose.
@@ -26,10 +30,10 @@ struct Factor {
 
   __device__ auto* address(int i, int l) const { return stack.line(matrix, TURNED ? l : i, TURNED ? i : l); }
 
-  template <int H, int W>
-  __device__ auto read(int i, int l) const {
-    if constexpr (TURNED) return turned(stack.template read<W, H>(matrix, l, i));
-    else return stack.template read<H, W>(matrix, i, l);
+  template <class Lines, class Terms>
+  __device__ auto read(Lines lines, Terms terms) const {
+    if constexpr (TURNED) return turned(stack.read(matrix, terms, lines));
+    else return stack.read(matrix, lines, terms);
   }
 };
 
@@ -55,12 +59,12 @@ struct ThreadTask : Place<I, J> {
   __device__ void add(Sums& sums, Left a, Right b) const {
 #pragma unroll 2
     for (int patch = 0; patch < L::PATCHES; ++patch) {
-      const int first = L::start(patch), repeated = patch * L::SIDE - first;
-      const auto left = a.template read<I::SIDE, L::SIDE>(I::start(this->i), first);
-      const auto right = b.template read<J::SIDE, L::SIDE>(J::start(this->j), first);
+      const auto terms = L::indices(patch);
+      const auto left = a.read(I::indices(this->i), terms);
+      const auto right = b.read(J::indices(this->j), terms);
 #pragma unroll
       for (int l = 0; l < L::SIDE; ++l) {
-        if (l >= repeated) sums.each([&](int r, int c) { sums.at[r][c] += left.at[r][l] * right.at[c][l]; });
+        if (terms.has(l)) sums.each([&](int r, int c) { sums.at[r][c] += left.at[r][l] * right.at[c][l]; });
       }
     }
   }
@@ -68,7 +72,7 @@ struct ThreadTask : Place<I, J> {
   template <class Results>
   __device__ void write(Results& results, Sums sums, A alpha) const {
     sums.each([&](int r, int c) { sums.at[r][c] = sums.at[r][c] * alpha; });
-    results.write(this->matrix, I::start(this->i), J::start(this->j), sums, this->i * I::SIDE, this->j * J::SIDE);
+    results.write(this->matrix, I::indices(this->i), J::indices(this->j), sums);
   }
 };
 
@@ -127,7 +131,8 @@ struct WarpTask : Place<I, J> {
       for (int e = 0; e < 2; e += RUN) {
         Patch<f32, 1, RUN> run;
         run.each([&](int, int j) { run.at[0][j] = pair[e + j] * alpha; });
-        if (row < I::LENGTH && column + e < J::LENGTH) results.write(this->matrix, row, column + e, run, row, column + e);
+        if (row >= I::LENGTH || column + e >= J::LENGTH) continue;
+        results.write(this->matrix, Indices<1>{row}, Indices<RUN>{column + e}, run);
       }
     }
   }

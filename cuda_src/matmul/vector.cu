@@ -1,11 +1,10 @@
-// Products of a matrix and a vector, and in the same pass the outer product that is the matrix's gradient:
+// Products of a matrix and a vector:
 //
 //   sum_down:   sums[c] = alpha * sum over r of u[r] * matrix[r][c]
 //   sum_along:  sums[r] = alpha * sum over c of matrix[r][c] * v[c]
-//   both:       outer[r][c] = alpha * u[r] * v[c]
 //
-// Matrices are stored by rows, and a lane takes WIDTH columns at a time. Either result may be null. A long
-// sum is cut into parts, each with its own `sums`, which a second launch adds. Limited by memory.
+// Matrices are stored by rows, and a lane takes WIDTH columns at a time. A long sum is cut into parts, each
+// with its own `sums`, which a second launch adds. Limited by memory.
 #include "common/index.cuh"
 #include "common/pack.cuh"
 #include "common/reduce.cuh"
@@ -25,7 +24,7 @@ struct Matrices {
 };
 
 // A lane's columns among its warp's 32 WIDTH: neighbours if every row is aligned, or else one in each 32.
-// Its loads and stores take the address of the first, and how many columns the row has from there on.
+// Its loads take the address of the first, and how many columns the row has from there on.
 // Those past its end are read as zeros.
 template <int COLUMNS, bool ALIGNED>
 struct Lane {
@@ -44,24 +43,13 @@ struct Lane {
       return pack;
     }
   }
-
-  template <class Outer, class T>
-  __device__ static void store_outer(Outer* to, int left, Acc<T> u, Pack<T, WIDTH> v, Acc<T> alpha) {
-    Pack<Outer, WIDTH> products;
-#pragma unroll
-    for (int e = 0; e < WIDTH; ++e) {
-      products.at[e] = convert<Outer>(u * widen(v.at[e]) * alpha);
-      if (!ALIGNED && e * APART < left) to[e * APART] = products.at[e];
-    }
-    if constexpr (ALIGNED) store_pack(to, products);
-  }
 };
 
 // A block takes a strip of 32 WIDTH columns, and its warps take the part's rows in turn.
-template <class T, class Outer, class Sum, class Lane>
+template <class T, class Sum, class Lane>
 __global__ void __launch_bounds__(VECTOR_THREADS)
-sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ u,
-         const T* __restrict__ v, Alpha<Acc<T>> scale, const __grid_constant__ Matrices plan) {
+sum_down(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ u, Alpha<Acc<T>> scale,
+         const __grid_constant__ Matrices plan) {
   using A = Acc<T>;
   constexpr int WIDTH = Lane::WIDTH;
   const int warp = threadIdx.x / 32;
@@ -69,8 +57,6 @@ sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict_
   const i64 strip = plan.lines.pop(batch) * 32 * WIDTH, column = strip + Lane::first(), part = plan.parts.pop(batch);
   const int left = smaller<i64>(plan.columns - column, 32 * WIDTH);
   const i64 end = left > 0 ? smaller((part + 1) * plan.part_length, plan.rows) : 0;
-  const A alpha = scale.get();
-  const Pack<T, WIDTH> own = Lane::load(v + batch * plan.columns + column, outer ? left : 0);
 
   A totals[WIDTH] = {};
   for (i64 first = part * plan.part_length + warp; first < end; first += AT_ONCE * VECTOR_WARPS) {
@@ -81,19 +67,17 @@ sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict_
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
       if (i < count) weights[i] = u[batch * plan.rows + first + i * VECTOR_WARPS];
-      lines[i] = Lane::load(matrix + corner + i * step, i < count && sums ? left : 0);
+      lines[i] = Lane::load(matrix + corner + i * step, i < count ? left : 0);
     }
     A partial[WIDTH] = {};
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
-      if (i < count && outer) Lane::store_outer(outer + corner + i * step, left, widen(weights[i]), own, alpha);
 #pragma unroll
       for (int e = 0; e < WIDTH; ++e) partial[e] += widen(weights[i]) * widen(lines[i].at[e]);
     }
 #pragma unroll
     for (int e = 0; e < WIDTH; ++e) totals[e] += partial[e];
   }
-  if (!sums) return;
 
   __shared__ A of_warp[VECTOR_WARPS][32 * WIDTH];
 #pragma unroll
@@ -102,14 +86,14 @@ sum_down(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict_
   if (threadIdx.x >= 32 * WIDTH || strip + threadIdx.x >= plan.columns) return;
   A total = {};
   for (int w = 0; w < VECTOR_WARPS; ++w) total += of_warp[w][threadIdx.x];
-  sums[(part * plan.count + batch) * plan.columns + strip + threadIdx.x] = convert<Sum>(total * alpha);
+  sums[(part * plan.count + batch) * plan.columns + strip + threadIdx.x] = convert<Sum>(total * scale.get());
 }
 
 // A warp takes one part of one row.
-template <class T, class Outer, class Sum, class Lane>
+template <class T, class Sum, class Lane>
 __global__ void __launch_bounds__(VECTOR_THREADS)
-sum_along(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ u,
-          const T* __restrict__ v, Alpha<Acc<T>> scale, const __grid_constant__ Matrices plan) {
+sum_along(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ v, Alpha<Acc<T>> scale,
+          const __grid_constant__ Matrices plan) {
   using A = Acc<T>;
   constexpr int WIDTH = Lane::WIDTH, STEP = 32 * WIDTH, LOADS = AT_ONCE / 2;  // of each operand
   i64 batch = global_thread() / 32;
@@ -117,7 +101,6 @@ sum_along(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict
   plan.lines.pop(batch);
   if (batch >= plan.count) return;
   const i64 end = smaller((part + 1) * plan.part_length, plan.columns);
-  const A alpha = scale.get(), weight = outer ? widen(u[row]) : A{};
 
   A total = {};
   for (i64 first = part * plan.part_length + Lane::first(); first < end; first += LOADS * STEP) {
@@ -127,20 +110,18 @@ sum_along(Outer* __restrict__ outer, Sum* __restrict__ sums, const T* __restrict
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
       weights[i] = Lane::load(v + batch * plan.columns + first + i * STEP, left - i * STEP);
-      runs[i] = Lane::load(matrix + corner + i * STEP, sums ? left - i * STEP : 0);
+      runs[i] = Lane::load(matrix + corner + i * STEP, left - i * STEP);
     }
     A partial = {};
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
-      if (i * STEP < left && outer) Lane::store_outer(outer + corner + i * STEP, left - i * STEP, weight, weights[i], alpha);
 #pragma unroll
       for (int e = 0; e < WIDTH; ++e) partial += widen(weights[i].at[e]) * widen(runs[i].at[e]);
     }
     total += partial;
   }
-  if (!sums) return;
   total = warp_sum(total);
-  if (threadIdx.x % 32 == 0) sums[part * plan.count * plan.rows + row] = convert<Sum>(total * alpha);
+  if (threadIdx.x % 32 == 0) sums[part * plan.count * plan.rows + row] = convert<Sum>(total * scale.get());
 }
 
 }  // namespace gk

@@ -46,6 +46,8 @@ class Costs(NamedTuple):
     store: float = 0.331
     sector: float = 0.36
     stored_byte: float = 0.0189
+    #: For each result that its warp trades and stores.
+    warp_store: float = 0.35
     #: For each result that has a sector to itself.
     isolated: float = 1.98
     #: For the launch, and each byte that the whole GPU moves to or from its memory.
@@ -157,7 +159,7 @@ def _store_cycles(tile: Tiling, products: Products, size: int) -> float:
     run = gemm_shapes.store_run(tile, along, size)
     sectors = 0 if run > 1 else 1 / min(down, 8)
     return (
-        COSTS.store / run
+        (COSTS.warp_store if run == gemm_shapes.WARP_RUN else COSTS.store / run)
         + COSTS.sector * sectors
         + COSTS.stored_byte * size
         + COSTS.isolated * products.isolated

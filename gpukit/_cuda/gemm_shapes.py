@@ -13,6 +13,8 @@ from gpukit._cuda.gemm_operands import Access
 #: As in cuda_src/gemm/ring.cuh and core.cuh.
 THREADS, TABLE_BYTES = 512, 15 * 2**10
 _FEWEST_SPLIT_TERMS = 32
+#: As in store.cuh, and the odd runs of results that repay it.
+WARP_RUN, _SHORTEST_WARP_RUN = 32, 9
 
 #: `(rows, columns, warps down the rows)`.
 _WARPGROUP_TILES = ((128, 128, 8), (64, 256, 4), (256, 64, 8), (128, 64, 8), (64, 128, 4))
@@ -220,6 +222,9 @@ def depth_of(form: Format, reads: Sequence[Access], blocks: int) -> int:
 def store_run(tiling: Tiling, run: int, size: int) -> int:
     """How many results one store takes, if columns have runs of `run`."""
     per_warp = tiling.columns * tiling.row_warps // 8
+    crowded = size == 8 and tiling.rows * tiling.columns <= _SMALL_TILE  # trading would spill
+    if run % 2 and run >= _SHORTEST_WARP_RUN and per_warp >= WARP_RUN and not crowded:
+        return WARP_RUN
     return 8 if run % 8 == 0 and size == 2 and per_warp >= 32 else 2 - run % 2
 
 

@@ -120,7 +120,7 @@ def _routes(p: ConvProblem, name: str, card: Card, taken: dict[str, Placed]) -> 
         )
         seconds = gemm_costs.seconds(tiling, card)
         if name == "x" and buffers.keys().isdisjoint(("turned", "shares")):
-            seconds += _refill_seconds(q)
+            seconds = gemm_costs.overlapped(seconds, _refill_seconds(q))
         for key, each in buffers.items():
             if taken.get(key) != each and (key != "parts" or tiling.parts == 1):
                 seconds += _copy_seconds(key, each)
@@ -128,10 +128,10 @@ def _routes(p: ConvProblem, name: str, card: Card, taken: dict[str, Placed]) -> 
 
 
 def _refill_seconds(p: ConvProblem) -> float:
-    """Each phase of a stride writes part of every sector of `dx`, which may have left the cache."""
+    """Two phases of a stride each read and write every sector of a `dx` that leaves the cache."""
     size = math.prod(p.image_shape) * p.dtype.itemsize
     refills = p.columns.stride > 1 and not p.channels_last and size > _CACHED_BYTES
-    return 2 * size * _BYTE * refills
+    return 4 * size * _BYTE * refills
 
 
 def _copy_seconds(key: str, buffer: Placed) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import cupy
 
-from gpukit._core import dtypes, strategy
+from gpukit._core import dtypes, memory, strategy
 from gpukit._core.matmul import STRATEGIES, MatmulProblem, computed_shape, without_copies
 from gpukit._core.strategy import Strategy
 from gpukit._core.types import Array, DType, Shape, Step
@@ -24,7 +24,7 @@ from gpukit._cuda import (
     strided_view,
 )
 from gpukit._cuda.contraction import Program
-from gpukit._cuda.matvec import Matvec
+from gpukit._cuda.matvec import Matvec, Outer
 from gpukit._cuda.padded import Padded
 from gpukit._cuda.small import Small
 
@@ -61,7 +61,11 @@ def _method(name: str, p: MatmulProblem) -> Any:
     if name == "small":
         return Small(p)
     tall = Small(p, tall=True)
-    return Matvec(p) if tall.obstacle and 1 in (p.m, p.n) else tall
+    if not tall.obstacle:
+        return tall
+    fitting: list[Any] = [Outer(p)] if p.k == 1 else []
+    fitting += [Matvec(p)] if 1 in (p.m, p.n) else []
+    return min(fitting, key=lambda method: bool(method.obstacle), default=tall)
 
 
 def _listed(name: str, method: Any) -> Strategy:
@@ -97,8 +101,7 @@ def _choose(p: MatmulProblem) -> Any:
 
 
 def _repeats(array: Array) -> bool:
-    """Whether it is a view from `broadcast_to`."""
-    return any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True))
+    return memory.without_repeats(array).size < array.size
 
 
 class _Unless:

@@ -68,7 +68,7 @@ def fused(p: MatmulProblem) -> list[str]:
     short |= stacked and lines * length < _FEWEST_IN_A_MATRIX
     vector = 1 in (p.m, p.n) and (not short if p.wrt else long)
     small = count >= _FEWEST_MATRICES and max(p.m, p.n, p.k) <= LONGEST_SIDE
-    return ["small"] * small + ["skinny"] * (tall or vector)
+    return ["small"] * small + ["skinny"] * (tall or vector or (p.k == 1 and not p.wrt))
 
 
 def prefers_core(p: MatmulProblem, name: str, card: Card) -> bool:

@@ -1,11 +1,11 @@
-"""The "skinny" strategy for a matrix and a vector; see cuda_src/matmul/vector.cu."""
+"""The "skinny" strategy for products with a side of 1; see matmul/vector.cu and outer.cu."""
 
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
 from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem
-from gpukit._core.types import Array
+from gpukit._core.types import Array, DType, Step
 from gpukit._cuda import arrays, kernels, long_sums, matrices
 from gpukit._cuda.compiler import template
 
@@ -20,107 +20,148 @@ _FEWEST_DOWN, _FEWEST_ALONG = 64, 1024
 _MOST_PATCHES = 2**31
 
 
+class _Stack(NamedTuple):
+    """Dense matrices that are stored by rows."""
+
+    matrices: int
+    rows: int
+    columns: int
+    dtype: DType
+
+    @property
+    def obstacle(self) -> str:
+        patches = self.matrices * ceil_div(self.rows, 8) * ceil_div(self.columns, 8)
+        return "the stack would need more blocks than a launch has" * (patches >= _MOST_PATCHES)
+
+    def parts(self, down: bool, limit: int | None) -> int:
+        """Into how many parts the sums down its columns, or along its rows, are cut."""
+        if down:
+            warps, terms = 8 * ceil_div(self.columns * self.dtype.itemsize, 512), self.rows
+        else:
+            warps, terms = self.rows, self.columns
+        wanted = max(_WARPS // max(self.matrices * warps, 1), ceil_div(terms, _PART_TERMS))
+        room = long_sums.most_parts(self._results(down), self.dtype, limit)
+        return max(min(wanted, terms // (_FEWEST_DOWN if down else _FEWEST_ALONG), room), 1)
+
+    def workspace_bytes(self, down: bool, limit: int | None) -> int:
+        return long_sums.part_bytes(self.parts(down, limit), self._results(down), self.dtype)
+
+    def _results(self, down: bool) -> int:
+        return self.matrices * (self.columns if down else self.rows)
+
+    def sums(
+        self, down: bool, limit: int | None, out: Array, matrix: Array, vector: Array, alpha: Array
+    ) -> list[Step]:
+        """One pass that weighs the rows, or the columns, by `vector` and adds them."""
+        vector, parts = arrays.contiguous(vector), self.parts(down, limit)
+        width = 16 // self.dtype.itemsize
+        aligned = self.columns % width == 0 and matrices.are_aligned(matrix, *[vector] * (not down))
+        width = width if aligned else min(width, _SINGLE_LOADS)
+        out, add_parts = long_sums.in_parts(out, parts)
+        strips = ceil_div(self.columns, 32 * width)
+        lines = strips if down else self.rows
+        length = ceil_div(self.rows, parts) if down else ceil_div(strips, parts) * 32 * width
+        plan = kernels.by_value([*self[:3], *kernels.divisors(lines, parts), length])
+        name, lane = "sum_down" if down else "sum_along", template("Lane", width, aligned)
+        kernel = kernels.load("matmul/vector.cu", name, self.dtype, out.dtype, lane)
+        blocks = ceil_div(self.matrices * parts * lines, 1 if down else _THREADS // 32)
+        values = (out, matrix, vector, matrices.alpha_argument(alpha), plan)
+        return [lambda: kernel((blocks,), (_THREADS,), values), add_parts]
+
+    def outer(self, out: Array, u: Array, v: Array, alpha: Array) -> Step:
+        """Fills `out`, which is such a stack, with the products of columns `u` and rows `v`."""
+        plan = kernels.by_value([out.size, *kernels.divisors(self.rows, self.columns)])
+        kernel = kernels.load("matmul/outer.cu", "outer", self.dtype, out.dtype)
+        blocks = ceil_div(ceil_div(out.nbytes, 16) + 1, _THREADS)
+        values = (out, *map(arrays.contiguous, (u, v)), matrices.alpha_argument(alpha), plan)
+        return lambda: kernel((blocks,), (_THREADS,), values)
+
+
+def _run(steps: list[Step]) -> None:
+    for step in steps:
+        step()
+
+
 class Matvec:
     """`out[i] = alpha * sum over k of matrix[i][k] * vector[k]`, with either as the matrix."""
 
     def __init__(self, problem: MatmulProblem) -> None:
         self._problem = p = problem
+        self._limit = p.preferences.workspace_limit
         self._matrix_is_x = p.n == 1 and (p.m > 1 or math.prod(p.y_batch) == 1)
-        batches, self._outputs = (p.x_batch, p.y_batch), p.m if self._matrix_is_x else p.n
+        batches, outputs = (p.x_batch, p.y_batch), p.m if self._matrix_is_x else p.n
         own, other = batches if self._matrix_is_x else batches[::-1]
-        self._count = math.prod(own)
+        count = math.prod(own)
         self._shape = p.x_shape if self._matrix_is_x else p.y_shape
         #: Whether the caller's matrix has `k` for its rows.
         self._by_terms = p.transpose_x if self._matrix_is_x else not p.transpose_y
         self.obstacle, self._folds = "", own != other
         if self._folds:  # one vector serves a stack, which is then one taller matrix
-            self._count, self._outputs = 1, self._count * self._outputs
+            count, outputs = 1, count * outputs
             if math.prod(other) != 1 or (self._by_terms and min(self._shape[-2:]) > 1):
                 self.obstacle = "it broadcasts only a vector that the stack's rows are summed with"
             self._by_terms = False
-        if self._count * ceil_div(self._outputs, 8) * ceil_div(p.k, 8) >= _MOST_PATCHES:
-            self.obstacle = "the stack would need more blocks than a launch has"
-        size = self._count * (p.k if p.wrt else self._outputs)
-        self._room = long_sums.most_parts(size, p.dtype, p.preferences.workspace_limit)
-        parts = max(self._parts(by_terms, not p.wrt) for by_terms in (False, True))
+        #: By whether `k` gives the rows.
+        self._stacks = _Stack(count, outputs, p.k, p.dtype), _Stack(count, p.k, outputs, p.dtype)
+        self.obstacle = self._stacks[0].obstacle or self.obstacle
         sums = not p.wrt or ("y" if self._matrix_is_x else "x") in p.wrt
-        self.workspace_bytes = long_sums.part_bytes(min(parts, self._room), size, p.dtype) * sums
+        self.workspace_bytes = sums * max(
+            self._stacks[by_terms].workspace_bytes(by_terms != bool(p.wrt), self._limit)
+            for by_terms in (False, True)
+        )
 
     def product(self, x: Array, y: Array, alpha: Array, out: Array) -> None:
         """Multiply."""
         matrix, vector = (x, y) if self._matrix_is_x else (y, x)
         matrix, by_terms = self._dense(matrix)
-        self._prepare(by_terms, True, None, out, matrix, None, arrays.contiguous(vector), alpha)()
+        _run(self._stacks[by_terms].sums(by_terms, self._limit, out, matrix, vector, alpha))
 
     def gradients(
         self, dout: Array, x: Array, y: Array, alpha: Array, dx: Array, dy: Array
     ) -> None:
         """Those of `dx` and `dy` that are not None."""
         matrix, vector, outer, sums = (x, y, dx, dy) if self._matrix_is_x else (y, x, dy, dx)
-        matrix, by_terms = (None, self._by_terms) if sums is None else self._dense(matrix)
-        vector = None if outer is None else arrays.contiguous(vector)
-        operands = (matrix, arrays.contiguous(dout), vector, alpha)
-        passes = [(by_terms, outer, sums)]
-        if by_terms != self._by_terms and outer is not None:  # the gradient lies the other way
-            passes = [(by_terms, None, sums), (self._by_terms, outer, None)]
-        for step in [self._prepare(lies, False, *results, *operands) for lies, *results in passes]:
-            step()
+        dout, steps = arrays.contiguous(dout), []
+        if sums is not None:
+            matrix, by_terms = self._dense(matrix)
+            stack = self._stacks[by_terms]
+            steps += stack.sums(not by_terms, self._limit, sums, matrix, dout, alpha)
+        if outer is not None:
+            u, v = (vector, dout) if self._by_terms else (dout, vector)
+            steps.append(self._stacks[self._by_terms].outer(outer, u, v, alpha))
+        _run(steps)
 
     def _dense(self, matrix: Array) -> tuple[Array, bool]:
         if self._folds:
             return arrays.contiguous(matrix), False
         return matrices.dense(matrix, self._shape, self._by_terms)
 
-    def _parts(self, by_terms: bool, forward: bool) -> int:
-        """Into how many parts the sums of a pass are cut."""
-        kept, summed = (self._outputs, self._problem.k)[:: 1 if forward else -1]
-        if by_terms == forward:
-            warps, fewest = 8 * ceil_div(kept * self._problem.dtype.itemsize, 512), _FEWEST_DOWN
-        else:
-            warps, fewest = kept, _FEWEST_ALONG
-        wanted = max(_WARPS // max(self._count * warps, 1), ceil_div(summed, _PART_TERMS))
-        return max(min(wanted, summed // fewest), 1)
 
-    def _prepare(self, by_terms: bool, forward: bool, *arguments: Array) -> Callable[[], None]:
-        """One pass over a matrix that lies so."""
-        outer, sums, matrix, dout, vector, alpha = arguments
-        dtype, down = self._problem.dtype, by_terms == forward
-        rows, columns = (self._outputs, self._problem.k)[:: -1 if by_terms else 1]
-        u, v = (vector, dout) if by_terms else (dout, vector)
-        width = 16 // dtype.itemsize
-        aligned = columns % width == 0 and matrices.are_aligned(outer, matrix, v)
-        width = width if aligned else min(width, _SINGLE_LOADS)
-        parts = self._parts(by_terms, forward)
-        parts = parts if sums is None else min(parts, self._room)
-        sums, add_parts = long_sums.in_parts(sums, parts)
-        lines = ceil_div(columns, 32 * width) if down else rows
-        length = (
-            ceil_div(rows, parts) if down else ceil_div(columns, 32 * width * parts) * 32 * width
+class Outer:
+    """Products of a column and a row, for which `k` is 1."""
+
+    def __init__(self, problem: MatmulProblem) -> None:
+        p, limit = problem, problem.preferences.workspace_limit
+        count = math.prod(p.y_batch)
+        self._stack = _Stack(count, math.prod(p.batch) // max(count, 1) * p.m, p.n, p.dtype)
+        self._limit = limit and limit // max(len(p.wrt), 1)
+        self.obstacle = self._stack.obstacle
+        if count != 1 and p.x_batch != p.y_batch:
+            self.obstacle = "of the factors of an outer product, it broadcasts only a single y"
+        self.workspace_bytes = sum(
+            self._stack.workspace_bytes(name == "y", self._limit) for name in p.wrt
         )
-        fields = [
-            self._count,
-            rows,
-            columns,
-            *kernels.divisor(lines),
-            *kernels.divisor(parts),
-            length,
-        ]
-        types = [dtype if result is None else result.dtype for result in (outer, sums)]
-        name, lane = "sum_down" if down else "sum_along", template("Lane", width, aligned)
-        kernel = kernels.load("matmul/vector.cu", name, dtype, *types, lane)
-        blocks = ceil_div(self._count * parts * lines, 1 if down else _THREADS // 32)
 
-        def run() -> None:
-            values = (
-                outer,
-                sums,
-                matrix,
-                u,
-                v,
-                matrices.alpha_argument(alpha),
-                kernels.by_value(fields),
-            )
-            kernel((blocks,), (_THREADS,), values)
-            add_parts()
+    def product(self, x: Array, y: Array, alpha: Array, out: Array) -> None:
+        """Multiply."""
+        self._stack.outer(out, x, y, alpha)()
 
-        return run
+    def gradients(
+        self, dout: Array, x: Array, y: Array, alpha: Array, dx: Array, dy: Array
+    ) -> None:
+        """Those of `dx` and `dy` that are not None."""
+        dout, steps = arrays.contiguous(dout), []
+        for down, gradient, other in ((False, dx, y), (True, dy, x)):
+            if gradient is not None:
+                steps += self._stack.sums(down, self._limit, gradient, dout, other, alpha)
+        _run(steps)

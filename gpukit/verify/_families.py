@@ -10,9 +10,11 @@ import numpy as np
 from gpukit._core import dtypes
 from gpukit._core.types import Array, DType, Shape
 from gpukit._ops.conv import conv2d
+from gpukit._ops.gradients import GRADIENTS
 from gpukit._ops.lars import LARS, lars_momentum
 from gpukit._ops.local_share import local_share_conv2d
 from gpukit._ops.matmul import matmul
+from gpukit._ops.strategies import strategies
 from gpukit._ops.varying import varying_convolve
 from gpukit.verify._family import Arrays, Cost, Family, Spec
 from gpukit.verify._radial import InverseMultiquadric, RbfSum
@@ -80,6 +82,17 @@ class Matmul(Family):
 
     def timed_passes(self, spec: Spec) -> list[str]:
         return ["out", "dx+dy"]
+
+    def strategies(self, spec: Spec, inputs: Arrays) -> list[str]:
+        """A single result has less workspace than both gradients, so "padded" may not fit it."""
+        names, options = super().strategies(spec, inputs), self.operands(spec)[1]
+        if "padded" not in names:
+            return names
+        f_grad, x, y = GRADIENTS[self.f].f_grad, inputs["x"], inputs["y"]
+        singles = [strategies(f_grad, **inputs, **options, wrt=name) for name in "xy"]
+        listed = [*singles, strategies(self.f, x, y, **options)]
+        refused = {each.name for found in listed for each in found if not each.available}
+        return [name for name in names if name not in refused]
 
     def products(self, spec: Spec) -> int:
         summed = spec["x"][-2 if spec.get("transpose_x") and len(spec["x"]) > 1 else -1]
