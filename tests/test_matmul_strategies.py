@@ -136,9 +136,10 @@ def test_what_is_not_finite_reaches_only_its_own_sums(cupy, name, x, y):
 
 
 @pytest.mark.parametrize("start", range(8))
-@pytest.mark.parametrize(("m", "n"), [(35, 1), (33, 3), (3, 37), (2, 40)])
+@pytest.mark.parametrize(("m", "n"), [(35, 1), (33, 3), (3, 37), (2, 2100)])
 def test_outer_products_fill_a_result_at_any_address_and_no_more(cupy, rng, m, n, start):
-    x, y = (rng.integers(1, 9, shape).astype("float16") for shape in ((3, m, 1), (3, 1, n)))
+    shapes = ((3, 1, 3)[start % 3], m, 1), ((3, 3, 1)[start % 3], 1, n)
+    x, y = (rng.integers(1, 9, shape).astype("float16") for shape in shapes)
     around = cupy.zeros(3 * m * n + 20, "float16")
     out = around[start : start + 3 * m * n].reshape(3, m, n)
     gk.matmul(*on(cupy, x, y), strategy="skinny", out=out)

@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 
 from gpukit._cuda import gemm_costs, gemm_shapes, implicit_gemm_routes
+from gpukit._cuda.gemm_operands import Run
 from gpukit._cuda.gemm_shapes import Products
 from gpukit._ops import dispatch
 
@@ -13,6 +14,7 @@ from gpukit._ops import dispatch
 def products(sides, terms, reads, size, runs=(1, 8), boxes=(None, None), widened=False):
     """One product, with the same `boxes` for any tile."""
     of_sides = tuple(lambda _, each=each: each for each in boxes)
+    runs = tuple(Run(length, length) for length in runs)
     return Products(
         ((1, sides[0], terms),), sides[1], tuple(reads), of_sides, runs, False, size, widened, 0
     )

@@ -2,58 +2,84 @@
 //
 //   out[b][r][c] = alpha * u[b][r] * v[b][c]
 //
-// A thread writes one aligned pack, wherever the rows begin and end, so that every store fills its sectors.
-// Limited by memory.
+// A warp writes a contiguous share in aligned packs, OUTER_PACKS for each lane, wherever the rows begin and
+// end. So every store fills its sectors. Limited by memory.
 #include "common/index.cuh"
 #include "common/pack.cuh"
 #include "matmul/alpha.cuh"
 
 namespace gk {
 
-constexpr int OUTER_THREADS = 256;
+constexpr int OUTER_THREADS = 256, OUTER_PACKS = 4;
 
 struct Outer {
   i64 size;
   Divisor rows, columns;
+  i64 u_step;  // 0 if one u serves them all
+};
+
+// The factors of one result.
+template <class T>
+struct Factors {
+  const T *u, *v;
+  i64 row, column;
+
+  __device__ Factors(const T* all_u, const T* all_v, const Outer& plan, i64 index) : column(plan.columns.pop(index)) {
+    row = plan.rows.pop(index);
+    u = all_u + index * plan.u_step + row, v = all_v + index * plan.columns.value;
+  }
+
+  __device__ void advance(const Outer& plan) {
+    if (++column < plan.columns.value) return;
+    column = 0, ++u;
+    if (++row == plan.rows.value) row = 0, u += plan.u_step - plan.rows.value, v += plan.columns.value;
+  }
 };
 
 template <class T, class Out>
 __global__ void __launch_bounds__(OUTER_THREADS)
 outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, Alpha<Acc<T>> scale,
       const __grid_constant__ Outer plan) {
-  constexpr int N = 16 / sizeof(Out);
-  const i64 first = global_thread() * N - i64(reinterpret_cast<u64>(out) / sizeof(Out) % N);
-  if (first >= plan.size) return;
-  i64 index = larger<i64>(first, 0), column = plan.columns.pop(index);
-  u += index;
-  i64 row = plan.rows.pop(index);
-  v += index * plan.columns.value;
+  constexpr int N = 16 / sizeof(Out), STEP = 32 * N;
   const Acc<T> alpha = scale.get();
   const auto product = [&](T a, T b) { return convert<Out>(widen(a) * widen(b) * alpha); };
-  const auto next = [&] {
-    const Out value = product(*u, v[column]);
-    if (++column == plan.columns.value) {
-      column = 0, ++u;
-      if (++row == plan.rows.value) row = 0, v += plan.columns.value;
-    }
-    return value;
-  };
-
-  if (first < 0 || first + N > plan.size) {
-    for (i64 e = larger<i64>(first, 0); e < smaller(first + N, plan.size); ++e) out[e] = next();
-    return;
-  }
-  Pack<Out, N> pack;
-  if (column + N <= plan.columns.value) {
-    const T *from = v + column, weight = *u;
+  const auto within_a_row = [&](T weight, const T* from) {
     const Pack<T, N> run = is_aligned<N>(from) ? load_pack<N, true>(from) : load_pack<N, false>(from);
+    Pack<Out, N> pack;
 #pragma unroll
     for (int e = 0; e < N; ++e) pack.at[e] = product(weight, run.at[e]);
-  } else {
+    return pack;
+  };
+  const int lane = threadIdx.x % 32, early = reinterpret_cast<u64>(out) / sizeof(Out) % N;
+  const i64 corner = global_thread() / 32 * OUTER_PACKS * STEP - early;
+
+  if (0 <= corner && corner < plan.size) {
+    const Factors<T> at(u, v, plan, corner);
+    if (at.column + OUTER_PACKS * STEP <= plan.columns.value) {  // all of the warp's share
+      const T weight = *at.u;
 #pragma unroll
-    for (int e = 0; e < N; ++e) pack.at[e] = next();
+      for (int i = 0; i < OUTER_PACKS; ++i) {
+        store_pack(out + corner + lane * N + i * STEP, within_a_row(weight, at.v + at.column + lane * N + i * STEP));
+      }
+      return;
+    }
   }
-  store_pack(out + first, pack);
+#pragma unroll 1
+  for (i64 first = corner + lane * N; first < smaller(corner + OUTER_PACKS * STEP, plan.size); first += STEP) {
+    Factors<T> at(u, v, plan, larger<i64>(first, 0));
+    if (first < 0 || first + N > plan.size) {
+      for (i64 e = larger<i64>(first, 0); e < smaller(first + N, plan.size); ++e, at.advance(plan)) {
+        out[e] = product(*at.u, at.v[at.column]);
+      }
+    } else if (at.column + N <= plan.columns.value) {
+      store_pack(out + first, within_a_row(*at.u, at.v + at.column));
+    } else {
+      Pack<Out, N> pack;
+#pragma unroll
+      for (int e = 0; e < N; ++e, at.advance(plan)) pack.at[e] = product(*at.u, at.v[at.column]);
+      store_pack(out + first, pack);
+    }
+  }
 }
 
 }  // namespace gk

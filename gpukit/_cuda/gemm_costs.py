@@ -157,7 +157,7 @@ def _store_cycles(tile: Tiling, products: Products, size: int) -> float:
     """For each result. A warp's store covers eight rows, and four runs along each."""
     down, along = products.runs[:: -1 if tile.swapped else 1]
     run = gemm_shapes.store_run(tile, along, size)
-    sectors = 0 if run > 1 else 1 / min(down, 8)
+    sectors = 0 if run > 1 else 1 / min(down.whole, 8)
     return (
         (COSTS.warp_store if run == gemm_shapes.WARP_RUN else COSTS.store / run)
         + COSTS.sector * sectors

@@ -54,8 +54,8 @@ class Access(NamedTuple):
     ragged: bool = False
 
 
-def run_length(index: Index, offsets: Sequence[int]) -> int:
-    """A length that cuts `index` into contiguous, aligned runs, with any of `offsets` added."""
+def _leading(index: Index) -> tuple[int, list[int]]:
+    """The length that its first digits cover contiguously, and the strides of the others."""
     length = 1
     others: list[int] = []
     for count, stride in index.digits:
@@ -63,7 +63,13 @@ def run_length(index: Index, offsets: Sequence[int]) -> int:
             length *= count
         elif count > 1:
             others.append(stride)
-    return math.gcd(length, index.period, *others, *offsets)
+    return math.gcd(length, index.period), others
+
+
+def run_length(index: Index, offsets: Sequence[int]) -> int:
+    """A length that cuts `index` into contiguous, aligned runs, with any of `offsets` added."""
+    length, others = _leading(index)
+    return math.gcd(length, *others, *offsets)
 
 
 def strides(index: Index) -> list[int]:
@@ -71,10 +77,19 @@ def strides(index: Index) -> list[int]:
     return [stride for count, stride in index.digits if count > 1]
 
 
-def runs_of_results(first: Index, second: Index, offsets: Sequence[int]) -> tuple[int, int]:
-    """The `run_length` along each side of the results."""
-    along_first = run_length(first, [*offsets, *strides(second)])
-    return along_first, run_length(second, [*offsets, *strides(first)])
+class Run(NamedTuple):
+    """The lengths of the contiguous runs of results along one side, and of their aligned pieces."""
+
+    whole: int
+    aligned: int
+
+
+def runs_of_results(first: Index, second: Index, offsets: Sequence[int]) -> tuple[Run, Run]:
+    """Along each side."""
+    return (
+        Run(_leading(first)[0], run_length(first, [*offsets, *strides(second)])),
+        Run(_leading(second)[0], run_length(second, [*offsets, *strides(first)])),
+    )
 
 
 def are_isolated(first: Index, second: Index, size: int) -> bool:

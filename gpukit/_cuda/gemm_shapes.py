@@ -8,7 +8,7 @@ from gpukit._core import dtypes
 from gpukit._core.boxes import ceil_div
 from gpukit._core.types import DType
 from gpukit._cuda.compiler import spelling, template
-from gpukit._cuda.gemm_operands import Access
+from gpukit._cuda.gemm_operands import Access, Run
 
 #: As in cuda_src/gemm/ring.cuh and core.cuh.
 THREADS, TABLE_BYTES = 512, 15 * 2**10
@@ -99,8 +99,7 @@ class Products(NamedTuple):
     reads: tuple[Access, Access]
     #: From a tile's length along that side, its `Boxes` or None.
     boxes: tuple[Callable[[int], Any], Callable[[int], Any]]
-    #: The length of the contiguous runs of results.
-    runs: tuple[int, int]
+    runs: tuple[Run, Run]
     #: As `gemm_operands.are_isolated` says.
     isolated: bool
     #: Of each result, once its parts are added.
@@ -189,7 +188,7 @@ def can_run(tiling: Tiling, products: Products, form: Format) -> bool:
     if not is_largest(tiling, form) or form.dtype == dtypes.FLOAT64:
         return not _crowds_loaders(tiling, products, form)
     has_room = tiling.columns == 192 and form.dtype in dtypes.HALVES
-    single_stores = products.runs[not tiling.swapped] % 2
+    single_stores = products.runs[not tiling.swapped].aligned % 2
     if (single_stores and not has_room) or products.needs_spans(form, tiling.parts):
         return False
     gathers = tiling.columns != 192 and all(is_copied(read, form) for read in products.reads)
@@ -219,11 +218,11 @@ def depth_of(form: Format, reads: Sequence[Access], blocks: int) -> int:
     return min(form.depth, 32) if shallow else form.depth
 
 
-def store_run(tiling: Tiling, run: int, size: int) -> int:
-    """How many results one store takes, if columns have runs of `run`."""
-    per_warp = tiling.columns * tiling.row_warps // 8
+def store_run(tiling: Tiling, along: Run, size: int) -> int:
+    """How many results one store takes, if the columns have such runs."""
+    run, per_warp = along.aligned, tiling.columns * tiling.row_warps // 8
     crowded = size == 8 and tiling.rows * tiling.columns <= _SMALL_TILE  # trading would spill
-    if run % 2 and run >= _SHORTEST_WARP_RUN and per_warp >= WARP_RUN and not crowded:
+    if run % 2 and along.whole >= _SHORTEST_WARP_RUN and per_warp >= WARP_RUN and not crowded:
         return WARP_RUN
     return 8 if run % 8 == 0 and size == 2 and per_warp >= 32 else 2 - run % 2
 

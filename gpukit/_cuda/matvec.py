@@ -9,11 +9,12 @@ from gpukit._core.types import Array, DType, Step
 from gpukit._cuda import arrays, kernels, long_sums, matrices
 from gpukit._cuda.compiler import template
 
-_THREADS = 256
-#: A lane takes at most so many columns of rows that are not aligned, as each takes a register.
+#: As in those files.
+_THREADS, _OUTER_PACKS = 256, 4
+#: A lane takes so many columns of rows that are not aligned, as each takes a register.
 _SINGLE_LOADS = 4
 #: Sums are cut into parts until this many warps share the work, or none has more terms than this.
-_WARPS, _PART_TERMS = 2**14, 2**15
+_WARPS, _PART_TERMS = 2**15, 2**15
 #: No part has fewer terms than a block or a warp takes at once.
 _FEWEST_DOWN, _FEWEST_ALONG = 64, 1024
 #: No block takes less than a patch of 8 x 8, or what there is of one.
@@ -56,7 +57,7 @@ class _Stack(NamedTuple):
         vector, parts = arrays.contiguous(vector), self.parts(down, limit)
         width = 16 // self.dtype.itemsize
         aligned = self.columns % width == 0 and matrices.are_aligned(matrix, *[vector] * (not down))
-        width = width if aligned else min(width, _SINGLE_LOADS)
+        width = width if aligned else _SINGLE_LOADS
         out, add_parts = long_sums.in_parts(out, parts)
         strips = ceil_div(self.columns, 32 * width)
         lines = strips if down else self.rows
@@ -69,10 +70,11 @@ class _Stack(NamedTuple):
         return [lambda: kernel((blocks,), (_THREADS,), values), add_parts]
 
     def outer(self, out: Array, u: Array, v: Array, alpha: Array) -> Step:
-        """Fills `out`, which is such a stack, with the products of columns `u` and rows `v`."""
-        plan = kernels.by_value([out.size, *kernels.divisors(self.rows, self.columns)])
+        """Fills `out`, which is such a stack, with columns `u`, or one for all, times rows `v`."""
+        u_step = self.rows * (u.size > self.rows)
+        plan = kernels.by_value([out.size, *kernels.divisors(self.rows, self.columns), u_step])
         kernel = kernels.load("matmul/outer.cu", "outer", self.dtype, out.dtype)
-        blocks = ceil_div(ceil_div(out.nbytes, 16) + 1, _THREADS)
+        blocks = ceil_div(ceil_div(out.nbytes, 16) + 1, _THREADS * _OUTER_PACKS)
         values = (out, *map(arrays.contiguous, (u, v)), matrices.alpha_argument(alpha), plan)
         return lambda: kernel((blocks,), (_THREADS,), values)
 
@@ -146,8 +148,9 @@ class Outer:
         self._stack = _Stack(count, math.prod(p.batch) // max(count, 1) * p.m, p.n, p.dtype)
         self._limit = limit and limit // max(len(p.wrt), 1)
         self.obstacle = self._stack.obstacle
-        if count != 1 and p.x_batch != p.y_batch:
-            self.obstacle = "of the factors of an outer product, it broadcasts only a single y"
+        one_x = math.prod(p.x_batch) == 1 and not p.wrt
+        if not (p.x_batch == p.y_batch or count == 1 or one_x):
+            self.obstacle = "in outer products it broadcasts only a single y or, forward, x"
         self.workspace_bytes = sum(
             self._stack.workspace_bytes(name == "y", self._limit) for name in p.wrt
         )

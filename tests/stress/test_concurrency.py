@@ -14,6 +14,7 @@ from families import EVERY_FAMILY
 from helpers import ROOT, on
 
 import gpukit as gk
+from gpukit._cuda import compiler
 from gpukit._ops import dispatch
 
 pytestmark = pytest.mark.stress
@@ -73,4 +74,6 @@ def test_four_processes_on_an_empty_cache_and_then_a_truncated_one(tmp_path):
     assert {path.suffix for path in entries} == {".cubin"}
     for path, whole in entries.items():
         path.write_bytes(whole[: len(whole) // 2])
-    assert race() == entries
+    # NVRTC puts its process's number in some names, so the bytes may differ.
+    assert race().keys() == entries.keys()
+    assert all(compiler._stored_symbol(path) for path in entries)
