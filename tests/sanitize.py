@@ -81,6 +81,8 @@ def routes():
         ("skinny", [2100, 16], [16, 24]),
         ("skinny", [2101, 15], [15, 23]),
         ("skinny", [71, 301], [301]),
+        ("skinny", [3, 41, 1], [3, 1, 1101]),
+        ("gemm", [131, 45], [45, 139]),
         ("padded", [3, 41, 39], [39, 5]),
     ):
         check(gk.verify.Problem("matmul_grad", name, {"x": x, "y": y}, "float16"), strategy=name)

@@ -195,7 +195,7 @@ VARIANTS = {
     ("conv/repack.cu", "repack"): ["u16, 8, 2, 4", "u16, 1, 16, 4", "u32, 4, 1, 1", "u64, 2, 4, 2"],
     ("gemm/patches.cu", "gemm"): list(gemms("Patches", 90)),
     ("gemm/strided.cu", "gemm"): list(gemms("Strided", 90))[::7],
-    ("matmul/resize.cu", "resize"): ["2", "4", "8"],
+    ("matmul/resize.cu", "resize"): ["u16", "u32"],
     ("matmul/outer.cu", "outer"): [*(f"{t}, {t}" for t in FLOATING), "f16, f32"],
     ("matmul/small.cu", "small"): list(smalls(90)),
     ("matmul/vector.cu", "sum_down"): VECTORS,

@@ -10,8 +10,9 @@ from tilings import only, products
 import gpukit as gk
 from gpukit._core import dtypes
 from gpukit._cuda import gemm_costs, gemm_operands, gemm_shapes
-from gpukit._cuda.gemm_operands import Access, Index
+from gpukit._cuda.gemm_operands import Access, Index, dense
 from gpukit._cuda.gemm_shapes import Card, Format
+from gpukit._cuda.strided_shapes import contraction
 from gpukit.verify._bounds import error_bound, error_ratios
 
 HOPPER = Card(90, 132, 227 * 2**10)
@@ -146,6 +147,16 @@ def test_tilings_follow_the_product():
     assert best((10**6, 64), 576, runs=(8, 1)).swapped
     assert best((10**6, 16), 400).sides[1] <= 64
     assert best((576, 64), 10**6).parts >= 20
+
+
+def test_results_in_unaligned_lines_are_stored_by_the_warp():
+    def run_of(n):
+        shapes = (900, 1, 120), (1, n, 120), (900, n, 1)
+        found = contraction(*(dense(dtypes.FLOAT32, shape) for shape in shapes)).products
+        tiling = gemm_costs.best_tiling(found, FORMATS["float32"], HOPPER, 1)
+        return gemm_shapes.store_run(tiling, found.runs[not tiling.swapped], 4)
+
+    assert [run_of(n) for n in (9001, 9000)] == [gemm_shapes.WARP_RUN, 2]
 
 
 def test_wide_loads_need_every_address_aligned():

@@ -23,7 +23,7 @@ def stall(cupy):
     cupy.RawKernel(code, "stall")((1,), (1,), ())
 
 
-def test_everything_follows_the_current_stream_and_never_waits(cupy):
+def test_everything_follows_the_current_stream_and_never_waits(cupy, pytestconfig):
     x, param = cupy.zeros((2, 1024, 1024), "float32")
     box, scale = cupy.ones((3, 3), "float16"), cupy.ones((), "float32")
     optimizer = gk.LARS([param], scale, momentum=0, weight_decay=[0], adapt=False)
@@ -48,7 +48,7 @@ def test_everything_follows_the_current_stream_and_never_waits(cupy):
         stall(cupy)
         x.fill(1)
         results = everything()
-        assert not stream.done
+        assert not stream.done or pytestconfig.getoption("--sanitizer")  # which waits itself
         stream.synchronize()
     expected = [1, 1, -(2**20), 1024, 9, 1, 2**20, 2**20, True, -1]
     for result, value in zip((*results, param), expected, strict=True):

@@ -147,9 +147,9 @@ def test_outer_products_fill_a_result_at_any_address_and_no_more(cupy, rng, m, n
 
 
 def test_the_harness_takes_only_strategies_that_fit_every_pass(cupy):
-    spec = {"x": [400_000, 3, 48], "y": [400_000, 48, 3]}
-    shapes = FAMILIES["matmul_grad"].shapes(spec)
-    inputs = {name: cupy.broadcast_to(cupy.zeros(()), shape) for name, shape in shapes.items()}
+    spec = {"x": [900_000, 3, 48], "y": [900_000, 48, 3]}
+    shapes, zero = FAMILIES["matmul_grad"].shapes(spec), cupy.zeros((), "float32")
+    inputs = {name: cupy.broadcast_to(zero, shape) for name, shape in shapes.items()}
     assert "padded" in [s.name for s in gk.strategies(gk.matmul_grad, **inputs) if s.available]
     assert sorted(FAMILIES["matmul_grad"].strategies(spec, inputs)) == ["cublas", "gemm"]
 

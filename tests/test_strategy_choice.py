@@ -106,7 +106,8 @@ def test_each_gradient_can_have_its_own_strategy(cupy, rng, monkeypatch):
     [
         ((3001, 2999), (2999, 3100), "float32", HOPPER, "x y"),
         ((3000, 3000), (3000, 3104), "float16", HOPPER, ""),
-        ((3001, 2999), (2999, 3100), "float64", HOPPER, ""),
+        ((3001, 2999), (2999, 3100), "float64", HOPPER, "x y"),
+        ((3000, 3000), (3000, 3104), "float64", HOPPER, ""),
         ((3001, 2999), (2999, 3100), "float32", AMPERE, ""),
         ((400, 600), (200, 600, 304), "float64", HOPPER, "x"),
         ((30, 1, 200, 120), (31, 120, 296), "float16", HOPPER, "x y"),
@@ -146,6 +147,18 @@ def test_only_much_work_on_misaligned_lines_is_padded(x, y, dtype, card, expecte
 
     for wrt in (None, ("x", "y")):
         assert matmul_choice.prefers_padding(problem(gk.matmul, x, y, wrt, dtype), card) == expected
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("x", "y"), [((900, 70, 1), (900, 1, 9)), ((70, 1), (900, 1, 9)), ((1, 1), (9000, 1, 90))]
+)
+def test_stacks_of_outer_products_get_their_own_kernel(x, y):
+    from gpukit._cuda import matmul, matvec
+
+    p = problem(gk.matmul, x, y, None, "float32")
+    assert next(s.name for s in matmul.strategies(p) if s.available) == "skinny"
+    assert isinstance(matmul._method("skinny", p), matvec.Outer)
 
 
 @pytest.mark.device

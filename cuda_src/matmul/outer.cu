@@ -36,6 +36,27 @@ struct Factors {
   }
 };
 
+// In pairs from element FIRST on, and singly at the ends.
+template <int N, int FIRST, class T>
+__device__ inline Pack<T, N> load_in_pairs(const T* from) {
+  Pack<T, N> pack;
+  if constexpr (FIRST) pack.at[0] = from[0], pack.at[N - 1] = from[N - 1];
+#pragma unroll
+  for (int e = FIRST; e + 1 < N; e += 2) {
+    const Pack<T, 2> pair = load_pack_or_zeros<2>(from + e, true);
+    pack.at[e] = pair.at[0], pack.at[e + 1] = pair.at[1];
+  }
+  return pack;
+}
+
+// The L1 cache could not keep up with single 16-bit loads.
+template <int N, class T>
+__device__ inline Pack<T, N> load_anywhere(const T* from) {
+  if (is_aligned<N>(from)) return load_pack_or_zeros<N>(from, true);
+  if constexpr (sizeof(T) == 2) return is_aligned<2>(from) ? load_in_pairs<N, 0>(from) : load_in_pairs<N, 1>(from);
+  else return load_pack<N, false>(from);
+}
+
 template <class T, class Out>
 __global__ void __launch_bounds__(OUTER_THREADS)
 outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, Alpha<Acc<T>> scale,
@@ -44,12 +65,14 @@ outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, A
   const Acc<T> alpha = scale.get();
   const auto product = [&](T a, T b) { return convert<Out>(widen(a) * widen(b) * alpha); };
   const auto within_a_row = [&](T weight, const T* from) {
-    const Pack<T, N> run = is_aligned<N>(from) ? load_pack<N, true>(from) : load_pack<N, false>(from);
+    const Pack<T, N> run = load_anywhere<N>(from);
     Pack<Out, N> pack;
 #pragma unroll
     for (int e = 0; e < N; ++e) pack.at[e] = product(weight, run.at[e]);
     return pack;
   };
+  // As one instruction, which the compiler would otherwise split.
+  const auto store = [&](i64 first, Pack<Out, N> pack) { store_pack_if(out + first, pack, true); };
   const int lane = threadIdx.x % 32, early = reinterpret_cast<u64>(out) / sizeof(Out) % N;
   const i64 corner = global_thread() / 32 * OUTER_PACKS * STEP - early;
 
@@ -59,7 +82,7 @@ outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, A
       const T weight = *at.u;
 #pragma unroll
       for (int i = 0; i < OUTER_PACKS; ++i) {
-        store_pack(out + corner + lane * N + i * STEP, within_a_row(weight, at.v + at.column + lane * N + i * STEP));
+        store(corner + lane * N + i * STEP, within_a_row(weight, at.v + at.column + lane * N + i * STEP));
       }
       return;
     }
@@ -72,12 +95,12 @@ outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, A
         out[e] = product(*at.u, at.v[at.column]);
       }
     } else if (at.column + N <= plan.columns.value) {
-      store_pack(out + first, within_a_row(*at.u, at.v + at.column));
+      store(first, within_a_row(*at.u, at.v + at.column));
     } else {
       Pack<Out, N> pack;
 #pragma unroll
       for (int e = 0; e < N; ++e, at.advance(plan)) pack.at[e] = product(*at.u, at.v[at.column]);
-      store_pack(out + first, pack);
+      store(first, pack);
     }
   }
 }

@@ -30,7 +30,8 @@ struct Resize {
   }
 };
 
-template <int BYTES, class W = Word<BYTES>>
+// W is an unsigned integer of the element's size.
+template <class W>
 __global__ void __launch_bounds__(RESIZE_THREADS)
 resize(W* __restrict__ target, const W* __restrict__ source, const __grid_constant__ Resize plan) {
   constexpr int N = 16 / sizeof(W);

@@ -47,7 +47,7 @@ class Costs(NamedTuple):
     sector: float = 0.36
     stored_byte: float = 0.0189
     #: For each result that its warp trades and stores.
-    warp_store: float = 0.35
+    warp_store: float = 0.2
     #: For each result that has a sector to itself.
     isolated: float = 1.98
     #: For the launch, and each byte that the whole GPU moves to or from its memory.

@@ -7,6 +7,7 @@ be. The costs are an H100's, fitted by the method in docs/performance.md.
 
 import functools
 import math
+import operator
 from typing import NamedTuple
 
 from gpukit._core import dtypes
@@ -28,29 +29,35 @@ from gpukit._cuda.small_shapes import LONGEST_SIDE
 class Costs(NamedTuple):
     """Of cuBLAS, in picoseconds."""
 
-    #: For a multiply-add and for a matrix of a batch, by the bytes of an element: 2, 4 and 8.
-    multiply_add: tuple[float, float, float]
-    matrix: tuple[float, float, float]
-    #: How much slower it multiplies 16-bit matrices whose lines are not multiples of 16 bytes.
-    misaligned: float
-    #: For each byte that it reads or writes, and each that is copied for it.
-    byte: float
-    copied_byte: float
+    #: By the bytes of an element, 2, 4 and 8: for a multiply-add; how much slower that is in lines
+    #: that are not multiples of 16 bytes; and for a matrix of a batch.
+    multiply_add: tuple[float, float, float] = (0.00283, 0.0441, 0.0365)
+    misaligned: tuple[float, float, float] = (5.61, 1, 1.28)
+    matrix: tuple[float, float, float] = (2620, 2010, 3970)
+    #: For each term in a batch, whose sums are not cut into parts.
+    term: float = 10900
+    #: With a vector: for a matrix of a batch, a result and a multiply-add.
+    vector: tuple[float, float, float] = (929, 25.3, 1.87)
+    #: For each byte that it reads or writes, in aligned lines and in others, and each copied.
+    byte: float = 0.433
+    misaligned_byte: float = 0.619
+    copied_byte: float = 0.863
 
 
-COSTS = Costs((0.00265, 0.0443, 0.0353), (3150, 2750, 4340), 11.3, 0.408, 0.714)
+COSTS = Costs()
 #: The seconds of a launch, and the host's for each further call.
 _LAUNCH, _CALL = 4e-6, 20e-6
 #: cuBLAS works in tiles of about so many rows, columns and terms, by the bytes of an element.
-_TILES = ((64, 64, 16), (32, 32, 8), (32, 32, 8))
-#: The core must be this much quicker, since the estimates are rough.
+_TILES = ((128, 32, 32), (64, 32, 16), (32, 64, 32))
+#: The estimates are rough. So padded copies must be this much quicker, and so must the core where
+#: cuBLAS is at its best: on the tensor cores, with aligned lines.
 _MARGIN = 1.2
 #: cuBLAS may have this much copied for it at most, if the core can do without.
 _MOST_COPIED = 2**24
 #: Kernels that are compiled for each shape take at least so many elements, in so many matrices.
 _FEWEST_ELEMENTS, _FEWEST_MATRICES = 2**17, 64
 #: cuBLAS is as quick on a product with a vector unless lines and sums are this long.
-_LONG_LINE, _LONG_SUM = 1024, 64
+_LONG_LINE, _LONG_SUM = 128, 64
 #: Their gradients leave warps idle if the matrices of a stack are smaller, or lines are shorter.
 _FEWEST_IN_A_MATRIX, _SHORT_LINE = 512, 32
 
@@ -67,8 +74,9 @@ def fused(p: MatmulProblem) -> list[str]:
     short = (length if stacked else p.k) < _SHORT_LINE
     short |= stacked and lines * length < _FEWEST_IN_A_MATRIX
     vector = 1 in (p.m, p.n) and (not short if p.wrt else long)
+    outer = p.k == 1 and p.n > 1 and not p.wrt
     small = count >= _FEWEST_MATRICES and max(p.m, p.n, p.k) <= LONGEST_SIDE
-    return ["small"] * small + ["skinny"] * (tall or vector or (p.k == 1 and not p.wrt))
+    return ["small"] * small + ["skinny"] * (tall or vector or outer)
 
 
 def prefers_core(p: MatmulProblem, name: str, card: Card) -> bool:
@@ -115,23 +123,38 @@ def _choice(p: MatmulProblem, name: str, card: Card) -> _Choice:
         return library
     most = long_sums.most_parts(products.results, p.dtype, p.preferences.workspace_limit)
     seconds = gemm_costs.seconds(gemm_costs.best_tiling(products, form, card, most), card)
-    return _Choice(True, seconds) if forced or _MARGIN * seconds < library.seconds else library
+    at_its_best = not form.split and _is_aligned(p, layout.gemm)
+    quicker = seconds * (_MARGIN if at_its_best else 1) < library.seconds
+    return _Choice(True, seconds) if forced or quicker else library
+
+
+def _is_aligned(p: MatmulProblem, gemm: cublas.Gemm) -> bool:
+    return math.gcd(*gemm.leading) * p.dtype.itemsize % 16 == 0
+
+
+def _matrix_picoseconds(p: MatmulProblem, gemm: cublas.Gemm) -> float:
+    """For one matrix of a batch."""
+    (m, n, k), kind = gemm.sides, p.dtype.itemsize.bit_length() - 2
+    if 1 in (m, n):
+        return overlapped(*map(operator.mul, COSTS.vector, (1, m * n, m * n * k)))
+    cost = COSTS.multiply_add[kind]
+    if p.preferences.tf32 and p.dtype == dtypes.FLOAT32:
+        cost = 2 * COSTS.multiply_add[0]
+    if not _is_aligned(p, gemm):
+        cost *= COSTS.misaligned[kind]
+    tiled = (side + -side % tile for side, tile in zip(gemm.sides, _TILES[kind], strict=True))
+    return overlapped(cost * math.prod(tiled), COSTS.matrix[kind])
 
 
 def _cublas_seconds(p: MatmulProblem, layout: contraction.Layout, moved: int, copied: int) -> float:
     """An estimate for a real contraction, from the bytes of its arrays and of their copies."""
-    kind = p.dtype.itemsize.bit_length() - 2
     calls, gemm = math.prod(loop.length for loop in layout.loops), layout.gemm
-    cost = COSTS.multiply_add[kind]
-    if p.preferences.tf32 and p.dtype == dtypes.FLOAT32:
-        cost = 2 * COSTS.multiply_add[0]
-    if kind == 0 and math.gcd(*gemm.leading) % 8:
-        cost *= COSTS.misaligned
-    tiled = (
-        n if n == 1 else n + -n % tile for n, tile in zip(gemm.sides, _TILES[kind], strict=True)
+    whole_sums = gemm.batch.length > 1 and 1 not in gemm.sides[:2]
+    picoseconds = overlapped(
+        calls * gemm.batch.length * _matrix_picoseconds(p, gemm),
+        moved * (COSTS.byte if _is_aligned(p, gemm) else COSTS.misaligned_byte),
+        COSTS.term * gemm.sides[2] * whole_sums,
     )
-    each_matrix = overlapped(cost * math.prod(tiled), COSTS.matrix[kind])
-    picoseconds = overlapped(calls * gemm.batch.length * each_matrix, COSTS.byte * moved)
     launches = _LAUNCH * (1 + sum(map(bool, layout.packed)))
     seconds = launches + 1e-12 * (picoseconds + COSTS.copied_byte * copied)
     return overlapped(seconds, _CALL * (calls - 1))

@@ -14,7 +14,7 @@ _THREADS, _OUTER_PACKS = 256, 4
 #: A lane takes so many columns of rows that are not aligned, as each takes a register.
 _SINGLE_LOADS = 4
 #: Sums are cut into parts until this many warps share the work, or none has more terms than this.
-_WARPS, _PART_TERMS = 2**15, 2**15
+_WARPS, _PART_TERMS = 2**14, 2**15
 #: No part has fewer terms than a block or a warp takes at once.
 _FEWEST_DOWN, _FEWEST_ALONG = 64, 1024
 #: No block takes less than a patch of 8 x 8, or what there is of one.

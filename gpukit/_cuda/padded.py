@@ -86,6 +86,6 @@ def _resize(source: Array, target: Array) -> None:
     """See cuda_src/matmul/resize.cu."""
     fields = [target.size, *kernels.divisors(*target.shape[-2:])]
     fields += [math.prod(source.shape[:-2]), *source.shape[-2:]]
-    kernel = kernels.load("matmul/resize.cu", "resize", target.itemsize)
+    kernel = kernels.load("matmul/resize.cu", "resize", f"u{8 * target.itemsize}")
     blocks = ceil_div(ceil_div(target.nbytes, 16) + 1, _THREADS)
     kernel((blocks,), (_THREADS,), (target, source, kernels.by_value(fields)))

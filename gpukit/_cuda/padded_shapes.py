@@ -56,8 +56,8 @@ def shapes(p: MatmulProblem) -> dict[str, Shape]:
 
 def obstacle(p: MatmulProblem) -> str:
     """Why `p` cannot be padded, if it cannot."""
-    if p.dtype in dtypes.COMPLEXES:
-        return "it does not take complex data"
+    if p.dtype.itemsize > 4:
+        return "it takes 16-bit and float32 data"
     if 1 in (p.m, p.n, p.k):
         return "it does not take vectors"
     if not any(shape[-1] * p.dtype.itemsize % 16 for shape in shapes(p).values()):

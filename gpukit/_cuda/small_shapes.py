@@ -11,8 +11,10 @@ from gpukit._cuda.compiler import template
 #: The longest side, as the kernel is compiled for each.
 LONGEST_SIDE = 32
 _MOST_THREADS = 256
-#: Four or six blocks with this much shared memory fit on one of Hopper's multiprocessors.
-_BLOCK_BYTES, _WARP_BYTES = 54 * 2**10, 36 * 2**10
+#: Four blocks with this much shared memory fit on one of Hopper's multiprocessors.
+_BLOCK_BYTES = 54 * 2**10
+#: On the tensor cores, six blocks fit or, with a `dy`, five.
+_WARP_BYTES = 36 * 2**10, 44 * 2**10
 
 
 class Stored(NamedTuple):
@@ -57,7 +59,7 @@ def shape_of(
     per_word = max(16 // math.gcd(16, i * j * dtype.itemsize) for i, j in matrices)
     # Warps are so quick that a block takes all that it can hold.
     each = shared_bytes(2) - shared_bytes(1)
-    wanted = _WARP_BYTES // each if by_warp else _MOST_THREADS // tasks
+    wanted = _WARP_BYTES[bool(stored[4])] // each if by_warp else _MOST_THREADS // tasks
     at_once = max(wanted // per_word, 1) * per_word
     counts = [
         *range(4 * at_once * (one_y and not by_warp), at_once, -at_once),
