@@ -153,7 +153,7 @@ def test_results_in_unaligned_lines_are_stored_by_the_warp():
     def run_of(n):
         shapes = (900, 1, 120), (1, n, 120), (900, n, 1)
         found = contraction(*(dense(dtypes.FLOAT32, shape) for shape in shapes)).products
-        tiling = gemm_costs.best_tiling(found, FORMATS["float32"], HOPPER, 1)
+        tiling = gemm_costs.best_tiling(found, FORMATS["split"], HOPPER, 1)
         return gemm_shapes.store_run(tiling, found.runs[not tiling.swapped], 4)
 
     assert [run_of(n) for n in (9001, 9000)] == [gemm_shapes.WARP_RUN, 2]
