@@ -6,7 +6,7 @@ from helpers import FLOATING, REALS, assert_close, assert_equal, assert_same_bit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matmul_oracle import in_some_layout, oracle
-from tilings import only
+from tilings import only, replanned
 
 import gpukit as gk
 from gpukit.verify._families import FAMILIES
@@ -144,6 +144,41 @@ def test_outer_products_fill_a_result_at_any_address_and_no_more(cupy, rng, m, n
     out = around[start : start + 3 * m * n].reshape(3, m, n)
     gk.matmul(*on(cupy, x, y), strategy="skinny", out=out)
     assert_equal(around, np.pad((x * y).ravel(), (start, 20 - start)))
+
+
+@pytest.mark.parametrize("flags", [(False, False), (True, False), (False, True), (True, True)])
+@pytest.mark.parametrize(
+    ("x_batch", "y_batch", "m", "n", "k"),
+    [
+        ((5,), (5,), 1, 1, 70),
+        ((), (), 1, 1, 4099),
+        ((5,), (5,), 70, 1, 1),
+        ((2,), (2,), 4099, 1, 1),
+        ((5,), (5,), 1, 70, 1),
+        ((), (5,), 1, 70, 1),
+    ],
+)
+def test_two_sides_of_1_keep_the_lanes_busy(
+    cupy, rng, monkeypatch, x_batch, y_batch, m, n, k, flags
+):
+    """No such product has sums down columns, which would be single or of one term."""
+    from gpukit._cuda import kernels
+
+    load, loaded = kernels.load, set()
+    monkeypatch.setattr(kernels, "load", lambda *a, **k: loaded.add(a[1]) or load(*a, **k))
+    x = random(rng, (*x_batch, *(m, k)[:: -1 if flags[0] else 1]), "float32")
+    y = random(rng, (*y_batch, *(k, n)[:: -1 if flags[1] else 1]), "float32")
+    dout = random(rng, (*y_batch, m, n), "float32")
+    operands = on(cupy, dout, x, y)
+    options = {"transpose_x": flags[0], "transpose_y": flags[1], "alpha": 3, "strategy": "skinny"}
+    with replanned():
+        results = (gk.matmul(*operands[1:], **options), *gk.matmul_grad(*operands, **options))
+    assert "outer" in loaded
+    assert "sum_down" not in loaded
+    exact = oracle(*map(wide, (x, y, dout)), *flags, 3)
+    terms = oracle(*(abs(wide(array)) for array in (x, y, dout)), *flags, 3)
+    for result, value, size in zip(results, exact, terms, strict=True):
+        assert_close(result, value, size)
 
 
 def test_the_harness_takes_only_strategies_that_fit_every_pass(cupy):

@@ -115,6 +115,7 @@ def test_each_gradient_can_have_its_own_strategy(cupy, rng, monkeypatch):
         ((900001, 13), (13, 17), "float32", HOPPER, "skinny"),
         ((9001, 7001), (7001,), "float16", HOPPER, "skinny"),
         ((20000, 1, 90), (20000, 90, 8), "float64", HOPPER, ""),
+        ((20000, 1, 90), (20000, 90, 1), "float64", HOPPER, "skinny"),
         ((16, 16), (16, 16), "float32", HOPPER, ""),
         ((11528, 128), (128, 128), "bfloat16", HOPPER, "y"),
         ((11520, 128), (128, 128), "bfloat16", HOPPER, ""),
@@ -151,7 +152,14 @@ def test_only_much_work_on_misaligned_lines_is_padded(x, y, dtype, card, expecte
 
 @pytest.mark.device
 @pytest.mark.parametrize(
-    ("x", "y"), [((900, 70, 1), (900, 1, 9)), ((70, 1), (900, 1, 9)), ((1, 1), (9000, 1, 90))]
+    ("x", "y"),
+    [
+        ((900, 70, 1), (900, 1, 9)),
+        ((70, 1), (900, 1, 9)),
+        ((1, 1), (9000, 1, 90)),
+        ((9000, 70, 1), (9000, 1, 1)),
+        ((70, 1), (9000, 1, 1)),
+    ],
 )
 def test_stacks_of_outer_products_get_their_own_kernel(x, y):
     from gpukit._cuda import matmul, matvec

@@ -1,7 +1,7 @@
 """The rule by which "auto" chooses how to multiply: a function of the problem alone.
 
 The fused kernels take the shapes that they were made for. Otherwise the product, or each gradient,
-goes to cuBLAS unless the GEMM core should be clearly quicker, and on padded copies if those should
+goes to cuBLAS unless the GEMM core should be quicker, and on padded copies if those should
 be. The costs are an H100's, fitted by the method in docs/performance.md.
 """
 
@@ -74,7 +74,8 @@ def fused(p: MatmulProblem) -> list[str]:
     short = (length if stacked else p.k) < _SHORT_LINE
     short |= stacked and lines * length < _FEWEST_IN_A_MATRIX
     vector = 1 in (p.m, p.n) and (not short if p.wrt else long)
-    outer = p.k == 1 and p.n > 1 and not p.wrt
+    # The gradients of dot products are outer products too.
+    outer = (stacked and p.m == p.n == 1) if p.wrt else p.k == 1 < max(p.m, p.n)
     small = count >= _FEWEST_MATRICES and max(p.m, p.n, p.k) <= LONGEST_SIDE
     return ["small"] * small + ["skinny"] * (tall or vector or outer)
 

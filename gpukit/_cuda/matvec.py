@@ -34,8 +34,18 @@ class _Stack(NamedTuple):
         patches = self.matrices * ceil_div(self.rows, 8) * ceil_div(self.columns, 8)
         return "the stack would need more blocks than a launch has" * (patches >= _MOST_PATCHES)
 
+    @property
+    def _of_columns(self) -> bool:
+        """Lanes spread along rows, so a single column is taken as the row that it is in memory."""
+        return self.columns == 1 < self.rows
+
+    def _transposed(self) -> "_Stack":
+        return self._replace(rows=self.columns, columns=self.rows)
+
     def parts(self, down: bool, limit: int | None) -> int:
         """Into how many parts the sums down its columns, or along its rows, are cut."""
+        if self._of_columns:
+            return self._transposed().parts(not down, limit)
         if down:
             warps, terms = 8 * ceil_div(self.columns * self.dtype.itemsize, 512), self.rows
         else:
@@ -54,6 +64,10 @@ class _Stack(NamedTuple):
         self, down: bool, limit: int | None, out: Array, matrix: Array, vector: Array, alpha: Array
     ) -> list[Step]:
         """One pass that weighs the rows, or the columns, by `vector` and adds them."""
+        if self._of_columns:
+            return self._transposed().sums(not down, limit, out, matrix, vector, alpha)
+        if down and self.rows == 1:  # nothing is added
+            return [self.outer(out, vector, matrix, alpha)]
         vector, parts = arrays.contiguous(vector), self.parts(down, limit)
         width = 16 // self.dtype.itemsize
         aligned = self.columns % width == 0 and matrices.are_aligned(matrix, *[vector] * (not down))
@@ -72,6 +86,9 @@ class _Stack(NamedTuple):
     def outer(self, out: Array, u: Array, v: Array, alpha: Array) -> Step:
         """Fills `out`, which is such a stack, with columns `u`, or one for all, times rows `v`."""
         u_step = self.rows * (u.size > self.rows)
+        if self._of_columns:
+            stack = (self.matrices, 1) if u_step else (1, self.matrices)
+            return _Stack(*stack, self.rows, self.dtype).outer(out, v, u, alpha)
         plan = kernels.by_value([out.size, *kernels.divisors(self.rows, self.columns), u_step])
         kernel = kernels.load("matmul/outer.cu", "outer", self.dtype, out.dtype)
         blocks = ceil_div(ceil_div(out.nbytes, 16) + 1, _THREADS * _OUTER_PACKS)
