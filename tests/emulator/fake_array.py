@@ -1,5 +1,7 @@
 """A device array in host memory. Like CuPy's, it refuses to mix with NumPy arrays."""
 
+import ctypes
+import functools
 import math
 from types import SimpleNamespace
 
@@ -7,6 +9,27 @@ import numpy as np
 
 #: `limit` caps one allocation, `peak` is the largest so far, and `device` is current.
 state = SimpleNamespace(limit=2**32, peak=0, device=0, capability="90")
+
+#: NumPy holds on to freed blocks below this size, where the sanitizer would allow their use.
+_KEPT_BY_NUMPY = 1024
+_libc = ctypes.CDLL(None)
+_libc.malloc.restype = ctypes.c_void_p
+
+
+class _Block:
+    def __init__(self, size):
+        self.address = _libc.malloc(size)
+        self._free = functools.partial(_libc.free, ctypes.c_void_p(self.address))
+
+    def __del__(self):
+        self._free()
+
+
+def _allocate(size):
+    if size >= _KEPT_BY_NUMPY:
+        return np.empty(size, np.uint8)
+    block = _Block(size)
+    return view(block.address, (size,), (1,), np.dtype(np.uint8), block)
 
 
 class Pointer:
@@ -37,8 +60,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         if size > state.limit:
             raise MemoryError(f"Out of memory allocating {size:,} bytes")
         state.peak = max(state.peak, size)
-        # All ones is a NaN in every floating type, which shows up anything left unwritten.
-        self._host = np.full(size, 0xFF, np.uint8).view(dtype).reshape(shape)
+        memory = _allocate(size)
+        memory.fill(0xFF)  # a NaN in every floating type, which shows up anything left unwritten
+        self._host = memory.view(dtype).reshape(shape)
 
     @property
     def data(self):

@@ -1,4 +1,5 @@
-// Runs the threads of each block as fibers, in turn, each until it waits or ends.
+// Runs the threads of each block as fibers, each until it waits or ends. So that a missing barrier
+// shows, a warp gets as far ahead of the others as it can, and every other block runs backwards.
 #include <stdio.h>
 #include <stdlib.h>
 #include <ucontext.h>
@@ -36,6 +37,7 @@ alignas(16) char lanes[MOST_THREADS / 32][2][32 * 32];
 void* scheduler[5];
 void (*body)();
 int current;
+bool backwards;
 
 // The builtins switch stacks with no system call, and the sanitizer does not intercept them.
 __attribute__((noinline)) void jump(void** to) { __builtin_longjmp(to, 1); }
@@ -69,22 +71,39 @@ __attribute__((noinline)) void start(Fiber& fiber) {
   if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
+// Calls `run` for each number from `first` up to `end`, and tells whether any of them moved.
+template <class Run>
+bool in_turn(int first, int end, Run run) {
+  bool moved = false;
+  for (int i = first; i < end; ++i) moved |= run(backwards ? first + end - 1 - i : i);
+  return moved;
+}
+
+bool run_thread(unsigned t) {
+  Fiber& fiber = fibers[t];
+  if (fiber.done || (fiber.watched && *fiber.watched == fiber.value)) return false;
+  current = t, fiber.watched = nullptr;
+  threadIdx = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
+  if (fiber.started) pass(scheduler, fiber.resume);
+  else start(fiber);
+  return true;
+}
+
 void run_block(int threads) {
+  const auto lanes_of = [&](int warp) { return threads - 32 * warp < 32 ? threads - 32 * warp : 32; };
+  const auto run_warp = [&](int warp) {
+    bool moved = false;
+    while (in_turn(32 * warp, 32 * warp + lanes_of(warp), run_thread)) moved = true;
+    return moved;
+  };
+  const int warps = (threads + 31) / 32;
   block_barrier = {threads, 0, 0}, team_barrier = {};
-  for (int t = 0; t < threads; t += 32) warp_barriers[t / 32] = {threads - t < 32 ? threads - t : 32, 0, 0};
+  for (int warp = 0; warp < warps; ++warp) warp_barriers[warp] = {lanes_of(warp), 0, 0};
   for (int t = 0; t < threads; ++t) fibers[t].done = false, fibers[t].watched = nullptr;
   while (block_barrier.members) {
-    bool moved = false;
-    for (unsigned t = 0; t < threads; ++t) {
-      Fiber& fiber = fibers[t];
-      if (fiber.done || (fiber.watched && *fiber.watched == fiber.value)) continue;
-      current = t, moved = true, fiber.watched = nullptr;
-      threadIdx = {t % blockDim.x, t / blockDim.x % blockDim.y, t / (blockDim.x * blockDim.y)};
-      if (fiber.started) pass(scheduler, fiber.resume);
-      else start(fiber);
-    }
-    if (!moved) fputs("deadlock: threads wait at different barriers\n", stderr), abort();
+    if (!in_turn(0, warps, run_warp)) fputs("deadlock: threads wait at different barriers\n", stderr), abort();
   }
+  backwards = !backwards;
 }
 
 }  // namespace
