@@ -28,6 +28,7 @@ from tests.sanitizer import TOOLS
 PREFIX = "[sanitizer]"
 CLEAN = re.compile(r"(ERROR|RACECHECK) SUMMARY: 0 (errors|hazards)")
 EXCERPT = 30  # lines
+GRACE = 60  # seconds for killed helpers to end; one that is stuck in the driver may never
 
 
 @dataclass
@@ -96,13 +97,27 @@ class Process:
         return "hung" if time.time() - self.path.stat().st_mtime > patience else None
 
     def kill(self):
+        """Returns once its helpers have ended too, so that their GPU memory is free."""
+        helpers = []
         if self.child.returncode is None:
-            for helper in psutil.Process(self.child.pid).children(recursive=True):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    helper.kill()
+            helpers = psutil.Process(self.child.pid).children(recursive=True)
+        for helper in helpers:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                helper.kill()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.child.pid, signal.SIGKILL)
         self.child.wait()
+        deadline = time.monotonic() + GRACE
+        while any(map(is_alive, helpers)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def is_alive(process):
+    """A zombie has ended, though in a container nothing may ever reap it."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def supervise(command, folder, processes, patience, seconds):

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -20,13 +22,21 @@ echo "$SUMMARY"
 """
 CONFTEST = "def pytest_addoption(parser): parser.addoption('--sanitizer')"
 HEAD = """
-import os, pathlib, subprocess, time, pytest
+import os, pathlib, subprocess, pytest
 pytestmark = pytest.mark.gpu
 """
 GOOD = """
 @pytest.mark.parametrize("name", ["a b", "c", "d"])
 def test_good(name): pathlib.Path(name).touch(exist_ok=False)
 """
+# Giving its memory back makes it slow to die.
+STUCK = """
+import os, pathlib, time
+held = b"x" * 2**28
+pathlib.Path(f"{os.getpid()}.pid").touch()
+time.sleep(100)
+"""
+HOUR = 3600
 
 
 @pytest.fixture
@@ -84,20 +94,29 @@ def test_races(capfd):
     ("option", "what", "counts"),
     [("--patience", "hung", "3 passed"), ("--seconds", "out of time", "3 not reached")],
 )
-def test_a_stuck_test_is_killed_with_its_children(run, tmp_path, option, what, counts):
-    source = """
+def test_a_stuck_test_is_killed_with_its_children(run, tmp_path, monkeypatch, option, what, counts):
+    source = f"""
 def test_hangs():
-    child = subprocess.Popen(["sleep", "100"], start_new_session=True)
-    pathlib.Path("pid").write_text(str(child.pid))
-    time.sleep(100)
+    subprocess.run([os.environ["PYTHON"], "-c", {STUCK!r}], start_new_session=True)
 """
-    status, text = run(source + GOOD, option, "8")
+
+    def is_stuck():
+        pids = {int(path.stem) for path in tmp_path.glob("*.pid")}
+        found = (each for each in psutil.process_iter(["status"]) if each.pid in pids)
+        return any(each.info["status"] != psutil.STATUS_ZOMBIE for each in found)
+
+    # Time leaps once the test is stuck, so the speed of the machine decides nothing.
+    clock = SimpleNamespace(
+        sleep=time.sleep,
+        time=lambda: time.time() + 2 * HOUR * is_stuck(),
+        monotonic=lambda: time.monotonic() + 2 * HOUR * any(tmp_path.glob("*.pid")),
+    )
+    monkeypatch.setattr(sanitize_suite, "time", clock)
+    status, text = run(source + GOOD, "--patience", "inf", option, str(HOUR))
+    assert not is_stuck()
     assert status == 1
     assert f"{what}: test_it.py::test_hangs" in text
     assert text.endswith(f"{counts}, 1 unfinished\n")
-    pid = int((tmp_path / "pid").read_text())
-    living = [p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie"]
-    assert pid not in living
 
 
 @pytest.mark.parametrize(
