@@ -47,6 +47,8 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("stress") and not item.config.getoption("--stress"):
         pytest.skip("needs --stress")
+    if item.get_closest_marker("large") and item.config.getoption("--sanitizer") == "racecheck":
+        pytest.skip("too large for racecheck, which sends each shared access to the host")
     real = item.get_closest_marker("gpu")
     if not (real or item.get_closest_marker("device")):
         return

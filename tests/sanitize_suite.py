@@ -67,6 +67,8 @@ class Log:
 
     def problems(self, ending):
         """Yields (what, test). `ending` says how the process ended, were it too early."""
+        if self.drained and not self.tests:  # the tool complains of a process that used no GPU
+            return
         last = self.tests[-1] if self.tests else self.startup
         for test in (self.startup, *self.tests):
             cut = test is last and test.outcome != "failed" and not self.drained

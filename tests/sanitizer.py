@@ -5,6 +5,7 @@ from gpukit.verify import _check
 
 TOOLS = ("memcheck", "racecheck")
 SWITCH = "GK_RACECHECK"
+OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 
 
 def for_racecheck(source_text):
@@ -20,9 +21,21 @@ def for_racecheck(source_text):
     return text_of
 
 
+def without_a_pool(size):
+    """In a pool, a stray access would land in memory that memcheck takes for valid."""
+    from cupy import cuda
+
+    try:
+        return cuda.MemoryPointer(cuda.Memory(size), 0)
+    except cuda.runtime.CUDARuntimeError as error:
+        if error.status != OUT_OF_MEMORY:
+            raise
+        raise MemoryError(str(error)) from error  # as a pool would
+
+
 def prepare(tool):
     _check._MOST_THREADS = 1
     if tool == "racecheck":
         compiler.source_text = for_racecheck(compiler.source_text)
-    else:  # in a pool, a stray access would land in memory that the tool takes for valid
-        __import__("cupy").cuda.set_allocator(None)
+    else:
+        __import__("cupy").cuda.set_allocator(without_a_pool)

@@ -118,6 +118,7 @@ def test_only_a_band_of_chunks_is_held_at_once(name, filters, options):
 
 
 @pytest.mark.gpu
+@pytest.mark.large
 @CONVOLUTIONS
 def test_an_image_larger_than_the_memory_pools_limit(cupy, name, filters, options):
     pool = cupy.cuda.MemoryPool()

@@ -68,6 +68,7 @@ def huge(cupy):
     cupy.get_default_memory_pool().free_all_blocks()
 
 
+@pytest.mark.large
 def test_past_32_bit_indices(cupy, huge):
     fifth = np.float16(0.2)
     assert_equal(gk.inverse_multiquadric(huge, beta=4)[-2:], [0.25, fifth])

@@ -147,3 +147,9 @@ def test_a_run_that_passes_nothing_is_not_clean(run, source, arguments, shown):
     status, text = run(source, *arguments)
     assert status == 1
     assert shown in text
+
+
+def test_a_process_that_finds_every_test_taken_is_no_problem():
+    said = "[sanitizer] Error: Target application terminated before first instrumented API call"
+    log = sanitize_suite.Log(f"[claims] collected 5\n[claims] drained\n{said}")
+    assert not list(log.problems("crashed"))

@@ -170,6 +170,17 @@ def test_stacks_of_outer_products_get_their_own_kernel(x, y):
 
 
 @pytest.mark.device
+@pytest.mark.parametrize("wrt", [None, ("x", "y")], ids=["product", "gradients"])
+@pytest.mark.parametrize("sides", [(40, 1, 1), (1, 40, 1), (1, 1, 40)], ids=str)
+def test_stacks_of_single_lines_are_kept_from_cublas(sides, wrt):
+    from gpukit._cuda import matmul
+
+    m, n, k = sides
+    p = problem(gk.matmul, (9000, m, k), (9000, k, n), wrt, "float64")
+    assert next(s.name for s in matmul.strategies(p) if s.available) == "skinny"
+
+
+@pytest.mark.device
 def test_one_gradient_on_the_core_and_one_through_cublas(cupy, rng, monkeypatch):
     monkeypatch.setattr("gpukit._cuda.matmul_choice.prefers_core", lambda p, name, _: name == "y")
     operands = on(cupy, *(random(rng, s, "float32") for s in ((3, 9, 40), (3, 9, 33), (33, 40))))

@@ -74,10 +74,12 @@ def fused(p: MatmulProblem) -> list[str]:
     short = (length if stacked else p.k) < _SHORT_LINE
     short |= stacked and lines * length < _FEWEST_IN_A_MATRIX
     vector = 1 in (p.m, p.n) and (not short if p.wrt else long)
-    # The gradients of dot products are outer products too.
-    outer = (stacked and p.m == p.n == 1) if p.wrt else p.k == 1 < max(p.m, p.n)
-    small = count >= _FEWEST_MATRICES and max(p.m, p.n, p.k) <= LONGEST_SIDE
-    return ["small"] * small + ["skinny"] * (tall or vector or outer)
+    outer = not p.wrt and p.k == 1 < max(p.m, p.n)
+    many = count >= _FEWEST_MATRICES
+    # A warp is through with a single line sooner than cuBLAS is with any matrix of a batch.
+    single_lines = stacked and (p.m, p.n, p.k).count(1) >= 2 and (many or bool(p.wrt))
+    small = many and max(p.m, p.n, p.k) <= LONGEST_SIDE
+    return ["small"] * small + ["skinny"] * (tall or vector or outer or single_lines)
 
 
 def prefers_core(p: MatmulProblem, name: str, card: Card) -> bool:
