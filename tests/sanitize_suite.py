@@ -26,7 +26,7 @@ from tests.claims import MARK
 from tests.sanitizer import TOOLS
 
 PREFIX = "[sanitizer]"
-CLEAN = re.compile(r"(ERROR|RACECHECK) SUMMARY: 0 (errors|hazards)")
+SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: (\d+) ")
 EXCERPT = 30  # lines
 GRACE = 60  # seconds for killed helpers to end; one that is stuck in the driver may never
 
@@ -60,7 +60,9 @@ class Log:
                 continue
             test.lines.append(line)
             said = line.partition(PREFIX)[2].strip()  # it may follow pytest's dots
-            if CLEAN.match(said):
+            summary = SUMMARY.match(said)
+            # A count of what earlier tests reported is no fault of the last one.
+            if summary and (summary[1] == "0" or any(each.reports for each in self.tests)):
                 self.summed = True
             elif said and said != "COMPUTE-SANITIZER":
                 test.reports.append(said)
@@ -147,6 +149,7 @@ def command_line(options, claims):
     return [
         *("compute-sanitizer", "--tool", options.tool, "--prefix", PREFIX),
         *("--max-connections", "64"),  # the default is 10
+        *("--launch-timeout", "0"),  # or it gives up on a process that is slow to start CUDA
         # CuPy raises these itself, and some tests provoke them.
         *(("--report-api-errors", "no") if options.tool == "memcheck" else ()),
         *shlex.split(options.tool_options),

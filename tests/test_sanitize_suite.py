@@ -153,3 +153,13 @@ def test_a_process_that_finds_every_test_taken_is_no_problem():
     said = "[sanitizer] Error: Target application terminated before first instrumented API call"
     log = sanitize_suite.Log(f"[claims] collected 5\n[claims] drained\n{said}")
     assert not list(log.problems("crashed"))
+
+
+def test_the_summary_of_an_earlier_report_is_not_blamed_on_the_last_test():
+    lines = [
+        *("[claims] started first", "[sanitizer] Error: Race reported", "[claims] passed"),
+        *("[claims] started last", "[claims] passed", "[claims] drained"),
+        "[sanitizer] RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)",
+    ]
+    problems = sanitize_suite.Log("\n".join(lines)).problems("crashed")
+    assert [(what, test.name) for what, test in problems] == [("reported", "first")]
