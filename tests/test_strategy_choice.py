@@ -181,6 +181,22 @@ def test_stacks_of_single_lines_are_kept_from_cublas(sides, wrt):
 
 
 @pytest.mark.device
+@pytest.mark.parametrize(
+    ("x", "y", "dtype"),
+    [
+        ((16000, 8000), (8000,), "float64"),
+        ((16001, 8003), (8003,), "float64"),
+        ((16001,), (16001, 8003), "float64"),
+        ((800, 170, 120), (120, 1), "float32"),
+    ],
+)
+def test_one_matrix_times_a_vector_is_kept_from_the_core(x, y, dtype):
+    from gpukit._cuda import matmul_choice
+
+    assert not matmul_choice.prefers_core(problem(gk.matmul, x, y, None, dtype), "out", HOPPER)
+
+
+@pytest.mark.device
 def test_one_gradient_on_the_core_and_one_through_cublas(cupy, rng, monkeypatch):
     monkeypatch.setattr("gpukit._cuda.matmul_choice.prefers_core", lambda p, name, _: name == "y")
     operands = on(cupy, *(random(rng, s, "float32") for s in ((3, 9, 40), (3, 9, 33), (33, 40))))

@@ -118,7 +118,8 @@ def _choice(p: MatmulProblem, name: str, card: Card) -> _Choice:
     copied = sum(each.nbytes for each, order in zip(places, layout.packed, strict=True) if order)
     library = _Choice(False, _cublas_seconds(p, layout, sum(a.nbytes for a in places), copied))
     forced = copied > _MOST_COPIED or cublas.terms_at_risk(layout.gemm, p.dtype, p.preferences.tf32)
-    if strided_shapes.obstacle(p, card) or (library.seconds < 2 * _LAUNCH and not forced):
+    unbeatable = library.seconds < 2 * _LAUNCH or _at_the_memory_rate(p, layout)
+    if strided_shapes.obstacle(p, card) or (unbeatable and not forced):
         return library
     products = strided_shapes.contraction(*places).products
     form = gemm_shapes.format_of(p.dtype, p.preferences.tf32)
@@ -129,6 +130,14 @@ def _choice(p: MatmulProblem, name: str, card: Card) -> _Choice:
     at_its_best = not form.split and _is_aligned(p, layout.gemm)
     quicker = seconds * (_MARGIN if at_its_best else 1) < library.seconds
     return _Choice(True, seconds) if forced or quicker else library
+
+
+def _at_the_memory_rate(p: MatmulProblem, layout: contraction.Layout) -> bool:
+    """Whether cuBLAS gets one float32 or float64 matrix, aligned or not, and a vector."""
+    *results, terms = layout.gemm.sides
+    single = layout.gemm.batch.length == 1 and not layout.loops and not any(layout.packed)
+    long = min(max(results), terms) >= _LONG_SUM
+    return single and 1 in results and long and p.dtype.itemsize >= 4
 
 
 def _is_aligned(p: MatmulProblem, gemm: cublas.Gemm) -> bool:
