@@ -1,7 +1,6 @@
 """The products of `benchmarks.matmul` with every size one less, so that no line is aligned."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from benchmarks import matmul, measure
 from benchmarks.publish import Row
@@ -9,13 +8,11 @@ from gpukit.verify import Problem
 
 
 def rows() -> Iterator[Row]:
-    """The product, and both gradients together."""
-    for p in measure.problems("matmul_grad", ("float16", "float32", "float64")):
-        shapes = {name: [max(size - 1, 1) for size in p.spec[name]] for name in "xy"}
-        yield from measure.compare(Problem(p.family, p.name, {**p.spec, **shapes}, p.dtype), _peers)
+    """The product, and both gradients together. JAX, slow to compile, has only the gradients."""
+    problems = measure.problems("matmul_grad", ("float16", "float32", "float64"))
+    return matmul.compare([_one_less(problem) for problem in problems], ("dx+dy",))
 
 
-def _peers(problem: Problem, tensors: dict[str, Any], name: str) -> dict[str, measure.Call]:
-    """JAX takes seconds to compile each, so it has only the gradients."""
-    calls = matmul.peers(problem, tensors, name)
-    return {peer: call for peer, call in calls.items() if (peer, name) != ("JAX", "out")}
+def _one_less(p: Problem) -> Problem:
+    shapes = {name: [max(size - 1, 1) for size in p.spec[name]] for name in "xy"}
+    return Problem(p.family, p.name, {**p.spec, **shapes}, p.dtype)
