@@ -33,7 +33,7 @@ LARS = [
     f"{p}, {g}, {m}" for p in REALS for g in REALS for m in LAYOUTS if (p, m) != ("f64", "true")
 ]
 VECTORS = [
-    f"{types}, Lane<{width if aligned else 4}, {LAYOUTS[aligned]}>"
+    f"{types}, Lane<{width if aligned else min(width, 4)}, {LAYOUTS[aligned]}>"
     for types, width in (
         ("f16, f32", 8),
         *((f"{t}, {t}", 128 // int(t.lstrip("bcf"))) for t in FLOATING[1:]),

@@ -15,6 +15,8 @@ namespace gk {
 constexpr int VECTOR_THREADS = 256, VECTOR_WARPS = VECTOR_THREADS / 32;
 // The loads that a thread has in flight. Their sum is taken apart from the total, which keeps errors small.
 constexpr int AT_ONCE = 8;
+// Resident blocks. Left to aim for more, the compiler saves registers by waiting for each load before the next.
+constexpr int VECTOR_BLOCKS = 4;
 
 struct Matrices {
   i64 count, rows, columns;
@@ -47,7 +49,7 @@ struct Lane {
 
 // A block takes a strip of 32 WIDTH columns, and its warps take the part's rows in turn.
 template <class T, class Sum, class Lane>
-__global__ void __launch_bounds__(VECTOR_THREADS)
+__global__ void __launch_bounds__(VECTOR_THREADS, VECTOR_BLOCKS)
 sum_down(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ u, Alpha<Acc<T>> scale,
          const __grid_constant__ Matrices plan) {
   using A = Acc<T>;
@@ -91,7 +93,7 @@ sum_down(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restri
 
 // A warp takes one part of one row.
 template <class T, class Sum, class Lane>
-__global__ void __launch_bounds__(VECTOR_THREADS)
+__global__ void __launch_bounds__(VECTOR_THREADS, VECTOR_BLOCKS)
 sum_along(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ v, Alpha<Acc<T>> scale,
           const __grid_constant__ Matrices plan) {
   using A = Acc<T>;
@@ -101,16 +103,19 @@ sum_along(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restr
   plan.lines.pop(batch);
   if (batch >= plan.count) return;
   const i64 end = smaller((part + 1) * plan.part_length, plan.columns);
+  matrix += row * plan.columns;
+  v += batch * plan.columns;
+  sums += part * plan.count * plan.rows + row;
 
   A total = {};
+#pragma unroll 1
   for (i64 first = part * plan.part_length + Lane::first(); first < end; first += LOADS * STEP) {
-    const i64 corner = row * plan.columns + first;
     const int left = smaller<i64>(end - first, LOADS * STEP);
     Pack<T, WIDTH> runs[LOADS], weights[LOADS];
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
-      weights[i] = Lane::load(v + batch * plan.columns + first + i * STEP, left - i * STEP);
-      runs[i] = Lane::load(matrix + corner + i * STEP, left - i * STEP);
+      weights[i] = Lane::load(v + first + i * STEP, left - i * STEP);
+      runs[i] = Lane::load(matrix + first + i * STEP, left - i * STEP);
     }
     A partial = {};
 #pragma unroll
@@ -121,7 +126,7 @@ sum_along(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restr
     total += partial;
   }
   total = warp_sum(total);
-  if (threadIdx.x % 32 == 0) sums[part * plan.count * plan.rows + row] = convert<Sum>(total * scale.get());
+  if (threadIdx.x % 32 == 0) *sums = convert<Sum>(total * scale.get());
 }
 
 }  // namespace gk

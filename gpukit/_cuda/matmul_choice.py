@@ -58,8 +58,8 @@ _MOST_COPIED = 2**24
 _FEWEST_ELEMENTS, _FEWEST_MATRICES = 2**17, 64
 #: cuBLAS is as quick on a product with a vector unless lines and sums are this long.
 _LONG_LINE, _LONG_SUM = 128, 64
-#: Their gradients leave warps idle if the matrices of a stack are smaller, or lines are shorter.
-_FEWEST_IN_A_MATRIX, _SHORT_LINE = 512, 32
+#: Their gradients leave lanes idle if lines are shorter.
+_SHORT_LINE = 32
 
 
 def fused(p: MatmulProblem) -> list[str]:
@@ -72,9 +72,8 @@ def fused(p: MatmulProblem) -> list[str]:
     long = length >= _LONG_LINE and lines > 1 and p.k >= _LONG_SUM and p.dtype.itemsize < 8
     stacked = p.x_batch == p.y_batch
     short = (length if stacked else p.k) < _SHORT_LINE
-    short |= stacked and lines * length < _FEWEST_IN_A_MATRIX
     vector = 1 in (p.m, p.n) and (not short if p.wrt else long)
-    outer = not p.wrt and p.k == 1 < max(p.m, p.n)
+    outer = p.k == 1 < max(p.m, p.n) and (not p.wrt or math.prod(p.x_shape) == 1)
     many = count >= _FEWEST_MATRICES
     # A warp is through with a single line sooner than cuBLAS is with any matrix of a batch.
     single_lines = stacked and (p.m, p.n, p.k).count(1) >= 2 and (many or bool(p.wrt))

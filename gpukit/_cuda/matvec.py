@@ -11,7 +11,7 @@ from gpukit._cuda.compiler import template
 
 #: As in those files.
 _THREADS, _OUTER_PACKS = 256, 4
-#: A lane takes so many columns of rows that are not aligned, as each takes a register.
+#: A lane takes at most so many columns of rows that are not aligned, as each takes a register.
 _SINGLE_LOADS = 4
 #: Sums are cut into parts until this many warps share the work, or none has more terms than this.
 _WARPS, _PART_TERMS = 2**14, 2**15
@@ -71,7 +71,7 @@ class _Stack(NamedTuple):
         vector, parts = arrays.contiguous(vector), self.parts(down, limit)
         width = 16 // self.dtype.itemsize
         aligned = self.columns % width == 0 and matrices.are_aligned(matrix, *[vector] * (not down))
-        width = width if aligned else _SINGLE_LOADS
+        width = width if aligned else min(width, _SINGLE_LOADS)
         out, add_parts = long_sums.in_parts(out, parts)
         strips = ceil_div(self.columns, 32 * width)
         lines = strips if down else self.rows
