@@ -29,6 +29,12 @@ PREFIX = "[sanitizer]"
 SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: (\d+) ")
 EXCERPT = 30  # lines
 GRACE = 60  # seconds for killed helpers to end; one that is stuck in the driver may never
+TOOL_OPTIONS = {
+    # CuPy raises these itself, and some tests provoke them.
+    "memcheck": ("--report-api-errors", "no"),
+    # The tool can hang when threads launch at once, and cuBLAS's kernels are very slow under it.
+    "racecheck": ("--force-blocking-launches", "--kernel-name", "kns=_ZN2gk"),
+}
 
 
 @dataclass
@@ -150,8 +156,7 @@ def command_line(options, claims):
         *("compute-sanitizer", "--tool", options.tool, "--prefix", PREFIX),
         *("--max-connections", "64"),  # the default is 10
         *("--launch-timeout", "0"),  # or it gives up on a process that is slow to start CUDA
-        # CuPy raises these itself, and some tests provoke them.
-        *(("--report-api-errors", "no") if options.tool == "memcheck" else ()),
+        *TOOL_OPTIONS[options.tool],
         *shlex.split(options.tool_options),
         *(sys.executable, "-m", "pytest", "-p", "tests.claims", f"--claims={claims}"),
         *("-q", "--tb=short", "--no-summary", "--sanitizer", options.tool),
