@@ -43,7 +43,7 @@ def test_every_pass(xp, batch, sides, ranks, flags, alpha, dtype, longest, seed)
     with contextlib.ExitStack() as stack:  # small limits reach the code that cuts large products
         stack.enter_context(mock.patch("gpukit._numpy.matmul._BLOCK", 20 * longest))
         if xp is not np:
-            stack.enter_context(mock.patch("gpukit._cuda.contraction._LONGEST", longest))
+            stack.enter_context(mock.patch("gpukit._cuda.contraction.LONGEST", longest))
         out = gk.matmul(*operands, **options)
         dout = random(rng, out.shape, dtype)
         gradients = gk.matmul_grad(in_some_layout(xp, dout, rng), *operands, **options)

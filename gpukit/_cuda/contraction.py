@@ -1,7 +1,6 @@
 """A contraction (see `gpukit._core.matmul`) as cuBLAS calls, copying as little as it can."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -10,35 +9,30 @@ from gpukit._core import dtypes, memory
 from gpukit._core.matmul import roles
 from gpukit._core.types import Array, DType, Shape, Step
 from gpukit._cuda import arrays, cublas, kernels, replay
-from gpukit._cuda.cublas import Gemm, Span
+from gpukit._cuda.cublas_shapes import LONGEST, Layout, layout_of
 
-#: Axes that cuBLAS cannot take are looped over here, if that takes no more calls than this.
-_MOST_CALLS = 32
-_LONGEST = cublas.LONGEST
+#: The bytes that repacked copies may take by default.
+ROOM = 56 * 2**20
+#: Copies begin at multiples of so many bytes. Long axes are cut at multiples of so many elements,
+#: so that aligned lines stay so.
+_ALIGNMENT, _CUT = 256, 64
 
 #: From `(a, b, c, alpha)`, the steps of a contraction.
 Program: TypeAlias = Callable[[Array, Array, Array, complex], list[Step]]
 
 
-class Layout(NamedTuple):
-    """A contraction's cuBLAS calls, and the order of axes for each array that must be repacked."""
+def prepare(a: Array, b: Array, c: Array, alpha: complex, tf32: bool, room: int) -> list[Step]:
+    """The steps that set `c` to `alpha * sum(a * b)`, with copies of at most `room` bytes.
 
-    gemm: Gemm
-    loops: tuple[Span, ...]
-    packed: tuple[Shape | None, ...]
-
-
-def prepare(a: Array, b: Array, c: Array, alpha: complex, tf32: bool) -> list[Step]:
-    """The steps that set `c` to `alpha * sum(a * b)`. All memory is claimed before they run."""
-    dtype = cublas.operand_dtype(a.dtype, kernels.capability())
-    summed = roles(a.shape, b.shape, c.shape).summed
-    if math.prod(a.shape[axis] for axis in summed) > _LONGEST and c.dtype in dtypes.HALVES:
-        wide = arrays.empty_like(c, dtypes.FLOAT32)
-        return [*prepare(a, b, wide, alpha, tf32), functools.partial(arrays.copy, wide, c)]
-    steps = []
-    for *piece, accumulate in _pieces(a, b, c, False):
-        steps += _steps(piece, dtype, alpha, accumulate, tf32)
-    return steps
+    All memory is claimed before they run.
+    """
+    operands = (a, b, c)
+    if _too_long(operands):
+        room = min(room, ROOM)  # all of it is claimed, however small the copies are
+    elif (packing := _packing(operands)).nbytes <= room:
+        return [_Pieces(alpha, tf32, packing.nbytes).whole(operands, packing, False, 0)]
+    room = max(room, 8 * _ALIGNMENT)  # half of which holds an element of each array
+    return list(_Pieces(alpha, tf32, room).steps(operands, False, 0))
 
 
 def program(a: Array, b: Array, c: Array, tf32: bool) -> Program | None:
@@ -46,7 +40,7 @@ def program(a: Array, b: Array, c: Array, tf32: bool) -> Program | None:
     operands = (a, b, c)
     if a.dtype != cublas.operand_dtype(a.dtype, kernels.capability()):
         return None
-    if max(array.size for array in operands) > _LONGEST:
+    if max(array.size for array in operands) > LONGEST:
         return None
     layout = layout_of((a.shape, b.shape, c.shape), tuple(map(memory.element_strides, operands)))
     if any(layout.packed) or _would_round_twice(layout, c.dtype):
@@ -80,28 +74,21 @@ def _multiply(
     replay.call(run, *operands)
 
 
-def _pieces(a: Array, b: Array, c: Array, add: bool) -> Iterator[tuple[Array, Array, Array, bool]]:
-    """Halve a contraction until no side is too long for cuBLAS."""
-    if max(a.size, b.size, c.size) > _LONGEST:
-        extents = tuple(map(max, a.shape, b.shape))
-        for group in roles(a.shape, b.shape, c.shape):
-            if math.prod(extents[axis] for axis in group) > _LONGEST:
-                axis = max(group, key=extents.__getitem__)
-                middle = extents[axis] // 2
-                for half in (slice(middle), slice(middle, None)):
-                    cut = (slice(None),) * axis + (half,)
-                    x, y, z = (
-                        array[cut] if array.shape[axis] > 1 else array for array in (a, b, c)
-                    )
-                    yield from _pieces(x, y, z, add or (z is c and half.start is not None))
-                return
-    yield a, b, c, add
+class _Packing(NamedTuple):
+    """A layout, the dtypes in which cuBLAS takes the arrays, and the bytes of each one's copy."""
+
+    layout: Layout
+    dtypes: tuple[DType, ...]
+    sizes: list[int]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.sizes)
 
 
-def _steps(
-    operands: list[Array], dtype: DType, alpha: complex, accumulate: bool, tf32: bool
-) -> list[Step]:
+def _packing(operands: Sequence[Array]) -> _Packing:
     a, b, c = operands
+    dtype = cublas.operand_dtype(a.dtype, kernels.capability())
     wanted = (dtype, dtype, c.dtype if dtype == a.dtype else dtype)
     strides = tuple(
         memory.element_strides(array) if array.dtype == want else None
@@ -111,83 +98,102 @@ def _steps(
     if _would_round_twice(layout, wanted[2]):
         wanted = (dtype, dtype, dtypes.FLOAT32)
         layout = layout_of((a.shape, b.shape, c.shape), (*strides[:2], None))
-    _, _, z = used = [
-        array if order is None else arrays.empty_in_order(array.shape, order, want)
+    sizes = [
+        0 if order is None else _bytes_of_copy(array, want)
         for array, order, want in zip(operands, layout.packed, wanted, strict=True)
     ]
-
-    def run() -> None:
-        for source, target in zip(operands[: 2 + accumulate], used, strict=False):
-            if source is not target:
-                arrays.copy(source, target)
-        _multiply(layout, used, tf32, alpha, accumulate)
-        if z is not c:
-            arrays.copy(z, c)
-
-    return [run]
+    return _Packing(layout, wanted, sizes)
 
 
-@functools.lru_cache(maxsize=1024)
-def layout_of(shapes: tuple[Shape, Shape, Shape], strides: tuple[Shape | None, ...]) -> Layout:
-    """The layout that repacks the fewest elements. An array with no strides must be repacked."""
-    batch, rows, columns, summed = roles(*shapes)
+def _bytes_of_copy(array: Array, dtype: DType) -> int:
+    size = array.size * dtype.itemsize
+    return size + -size % _ALIGNMENT
 
-    def cost(repack: tuple[bool, ...]) -> int:
-        return sum(math.prod(shape) for shape, yes in zip(shapes, repack, strict=True) if yes)
 
-    for repack in sorted(itertools.product((False, True), repeat=3), key=cost):
-        if any(given is None and not yes for given, yes in zip(strides, repack, strict=True)):
-            continue
-        orders, actual = [], []
-        for shape, given, yes, groups in zip(
-            shapes,
-            strides,
-            repack,
-            ((rows, summed), (columns, summed), (rows, columns)),
-            strict=True,
-        ):
-            order = _packed_order(len(shape), given, batch, *groups) if yes else None
-            orders.append(order)
+class _Pieces:
+    """Halves a contraction until cuBLAS can take each piece and its copies fit in `room` bytes.
+
+    The pieces use one block of memory in turn.
+    """
+
+    def __init__(self, alpha: complex, tf32: bool, room: int) -> None:
+        self._alpha, self._tf32, self._room = alpha, tf32, room
+        self._block: Array = None
+
+    def steps(self, operands: Sequence[Array], accumulate: bool, held: int) -> Iterator[Step]:
+        """The first `held` bytes of the block are in use."""
+        a, b, c = operands
+        if not (axes := _too_long(operands)):
+            packing = _packing(operands)
+            if held + packing.nbytes <= self._room:
+                yield self.whole(operands, packing, accumulate, held)
+                return
+            axes = _cheapest_to_cut(operands, packing)
+        axis = axes[0]
+        if c.shape[axis] == 1 and c.dtype in dtypes.HALVES:  # the halves add up in float32
+            size = _bytes_of_copy(c, dtypes.FLOAT32)
+            if 2 * size <= self._room:
+                wide = self._place(held, c.shape, memory.axis_order(c), dtypes.FLOAT32)
+                yield from self.steps((a, b, wide), False, held + size)
+                yield functools.partial(arrays.copy, wide, c)
+                return
+            axis = c.shape.index(max(c.shape))
+        first, second = _halves(operands, axis)
+        yield from self.steps(first, accumulate, held)
+        yield from self.steps(second, accumulate or c.shape[axis] == 1, held)
+
+    def whole(
+        self, operands: Sequence[Array], packing: _Packing, accumulate: bool, held: int
+    ) -> Step:
+        """A piece that needs no cutting."""
+        layout, used = packing.layout, list(operands)
+        for i, order in enumerate(layout.packed):
             if order is not None:
-                given = memory.strides_in_order(shape, order)
-            actual.append([s if n > 1 else 0 for n, s in zip(shape, given or (), strict=True)])
-        spans = list(map(Span, map(max, *shapes), *actual))
-        found = _arrange(
-            *([spans[axis] for axis in group] for group in (batch, rows, columns, summed))
-        )
-        if found is not None:
-            return Layout(*found, tuple(orders))
-    raise AssertionError("three packed arrays always fit")
+                used[i] = self._place(held, used[i].shape, order, packing.dtypes[i])
+                held += packing.sizes[i]
+
+        def run() -> None:
+            for source, target in zip(operands[: 2 + accumulate], used, strict=False):
+                if source is not target:
+                    arrays.copy(source, target)
+            _multiply(layout, used, self._tf32, self._alpha, accumulate)
+            if used[2] is not operands[2]:
+                arrays.copy(used[2], operands[2])
+
+        return run
+
+    def _place(self, offset: int, shape: Shape, order: Sequence[int], dtype: DType) -> Array:
+        if self._block is None:
+            self._block = arrays.empty((self._room,), "uint8")
+        strides = tuple(step * dtype.itemsize for step in memory.strides_in_order(shape, order))
+        return arrays.ndarray(shape, dtype, self._block.data + offset, strides)
 
 
-def _packed_order(rank: int, strides: Shape | None, batch: Shape, one: Shape, two: Shape) -> Shape:
-    """An order of axes that makes a matrix of two groups, with the fastest axis in the last."""
-    if strides and one and two:
-        fastest = min((*one, *two), key=lambda axis: abs(strides[axis]) or math.inf)
-        one, two = (two, one) if fastest in one else (one, two)
-    order = (*batch, *one, *two)
-    return (*(axis for axis in range(rank) if axis not in order), *order)
+def _groups(operands: Sequence[Array]) -> list[tuple[int, Shape]]:
+    """The batch, the rows, the columns and the sum: the length of each, and its axes."""
+    shapes = [array.shape for array in operands]
+    extents = tuple(map(max, *shapes))
+    return [(math.prod(extents[axis] for axis in axes), axes) for axes in roles(*shapes)]
 
 
-def _arrange(
-    batch: list[Span], rows: list[Span], columns: list[Span], summed: list[Span]
-) -> tuple[Gemm, tuple[Span, ...]] | None:
-    """The largest cuBLAS call that these axes allow, and the axes that are left to loop over."""
-    k, *unfolded = _merge(summed)
-    if unfolded:
-        return None
-    rows, columns = _merge(rows), _merge(columns)
-    for m, n in sorted(itertools.product(rows, columns), key=lambda p: -p[0].length * p[1].length):
-        # Along the other runs of rows or columns, one factor has stride 0: they can be a batch.
-        others = [span for span in (*rows, *columns) if span is not m and span is not n]
-        inner, *loops = sorted(_merge([*batch, *others]), reverse=True)
-        gemm = cublas.arrange(inner, m, n, k)
-        if gemm is not None and math.prod(loop.length for loop in loops) <= _MOST_CALLS:
-            return gemm, tuple(loops)
-    return None
+def _too_long(operands: Sequence[Array]) -> Shape:
+    """The axes of a side that is too long for cuBLAS, if there is one."""
+    if max(array.size for array in operands) <= LONGEST:
+        return ()
+    return next((axes for length, axes in _groups(operands) if length > LONGEST), ())
 
 
-def _merge(spans: list[Span]) -> list[Span]:
-    """The fewest spans that walk the same elements; at least one."""
-    merged = memory.merge_axes(*zip(*spans, strict=True)) if spans else []
-    return [Span(*axis) for axis in merged] or [Span()]
+def _cheapest_to_cut(operands: Sequence[Array], packing: _Packing) -> Shape:
+    """Axes of the largest copy. Both halves read the array that lacks them: none, or the least."""
+    largest = operands[packing.sizes.index(max(packing.sizes))]
+    (_, batch), *sides = _groups(operands)
+    return batch or max(side for side in sides if side[1] and largest.shape[side[1][0]] > 1)[1]
+
+
+def _halves(operands: Sequence[Array], axis: int) -> Iterator[list[Array]]:
+    middle = max(array.shape[axis] for array in operands) // 2
+    if middle >= 2 * _CUT:
+        middle -= middle % _CUT
+    for half in (slice(middle), slice(middle, None)):
+        cut = (slice(None),) * axis + (half,)
+        yield [array[cut] if array.shape[axis] > 1 else array for array in operands]

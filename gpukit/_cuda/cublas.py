@@ -7,7 +7,6 @@ batches, and lets an environment variable lower its precision.
 import math
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
 
 import cupy
 import numpy as np
@@ -16,9 +15,7 @@ from cupy_backends.cuda.libs import cublas
 from gpukit._core import dtypes
 from gpukit._core.types import DType
 from gpukit._cuda import kernels
-
-#: The longest side, batch and leading dimension, well within the binding's 32-bit arguments.
-LONGEST = 2**30
+from gpukit._cuda.cublas_shapes import Gemm
 
 #: `cudaDataType` values.
 _DATA_TYPES = {
@@ -36,45 +33,9 @@ _FULL_PRECISION_REDUCTION = 16
 _STEP_BYTES, _FEWEST_STEPS, _WORKSPACE = 128, 4, 2**25
 
 
-class Span(NamedTuple):
-    """One axis of `c[batch, m, n] = sum over k of a[batch, m, k] * b[batch, n, k]`.
-
-    It has a length and, in elements, a stride in each array: 0 in an array that lacks the axis.
-    """
-
-    length: int = 1
-    a: int = 0
-    b: int = 0
-    c: int = 0
-
-
-class Gemm(NamedTuple):
-    """A product in cuBLAS's column-major terms. If `swapped`, `b` is its first factor."""
-
-    swapped: bool
-    transposed: tuple[bool, bool]
-    sides: tuple[int, int, int]
-    leading: tuple[int, int, int]
-    batch: Span
-
-
 def operand_dtype(dtype: DType, capability: int) -> DType:
     """The dtype in which cuBLAS takes data of `dtype`. It has bfloat16 from Ampere on."""
     return dtypes.FLOAT32 if dtype == dtypes.BFLOAT16 and capability < 80 else dtype
-
-
-def arrange(batch: Span, m: Span, n: Span, k: Span) -> Gemm | None:
-    """The call that computes a product in place; None if cuBLAS cannot address its layout."""
-    if min(batch[1:]) < 0:
-        return None
-    swapped = _leading(m.length, m.c, n.length, n.c) is None
-    if swapped:
-        batch, m, n, k = (Span(s.length, s.b, s.a, s.c) for s in (batch, n, m, k))
-    a, b = _factor(m.length, m.a, k.length, k.a), _factor(k.length, k.b, n.length, n.b)
-    c = _leading(m.length, m.c, n.length, n.c)
-    if a is None or b is None or c is None:
-        return None
-    return Gemm(swapped, (a[0], b[0]), (m.length, n.length, k.length), (a[1], b[1], c), batch)
 
 
 def terms_at_risk(gemm: Gemm, factors: DType, tf32: bool) -> int:
@@ -134,25 +95,6 @@ def multiplier(
             )
 
     return multiply
-
-
-def _leading(rows: int, row_stride: int, columns: int, column_stride: int) -> int | None:
-    """The leading dimension of a matrix, if it is column-major."""
-    if rows > 1 and row_stride != 1:
-        return None
-    if columns == 1:
-        return rows
-    return column_stride if rows <= column_stride <= LONGEST else None
-
-
-def _factor(
-    rows: int, row_stride: int, columns: int, column_stride: int
-) -> tuple[bool, int] | None:
-    """Whether a matrix is stored transposed, and its leading dimension."""
-    if leading := _leading(rows, row_stride, columns, column_stride):
-        return False, leading
-    leading = _leading(columns, column_stride, rows, row_stride)
-    return (True, leading) if leading else None
 
 
 class _Scalars:

@@ -20,7 +20,7 @@ from gpukit._core.conv import ConvProblem
 from gpukit._core.types import Array, Shape, Step
 from gpukit._cuda import arrays, cublas, kernels
 from gpukit._cuda.conv_method import Method
-from gpukit._cuda.cublas import Span
+from gpukit._cuda.cublas_shapes import Gemm, Span, arrange
 from gpukit._cuda.im2col_chunks import Chunk, padded, schedule
 
 _SOURCE = "conv/im2col.cu"
@@ -189,9 +189,9 @@ def _swap(stack: _Stack) -> _Stack:
 
 
 @functools.lru_cache(maxsize=1024)
-def _arrange(sides: Shape, a: Shape, b: Shape, c: Shape) -> cublas.Gemm:
+def _arrange(sides: Shape, a: Shape, b: Shape, c: Shape) -> Gemm:
     banks, m, n, k = sides
-    gemm = cublas.arrange(
+    gemm = arrange(
         Span(banks, a[0], b[0], c[0]),
         Span(m, a[1], 0, c[1]),
         Span(n, 0, b[1], c[2]),

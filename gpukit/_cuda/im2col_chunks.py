@@ -11,7 +11,7 @@ from gpukit._core.boxes import largest_box, lengths
 from gpukit._core.conv import MODES, Axis, ConvProblem, fold
 from gpukit._core.strategy import DEFAULT_WORKSPACE
 from gpukit._core.types import Box, DType, Shape
-from gpukit._cuda import cublas, kernels
+from gpukit._cuda import cublas_shapes, kernels
 
 #: Each buffer starts on a multiple of this many bytes, as cuBLAS's fastest kernels need.
 ALIGNMENT = 16
@@ -65,7 +65,9 @@ def schedule(problem: ConvProblem, name: str, operand: DType) -> Schedule:
         smallest = plan((1,) * 6).workspace_bytes
         limit += smallest if smallest > limit // 2 else 0
     best = plan(
-        largest_box(extents, lambda b: plan(b).workspace_bytes, min(limit, 2 * cublas.LONGEST))
+        largest_box(
+            extents, lambda b: plan(b).workspace_bytes, min(limit, 2 * cublas_shapes.LONGEST)
+        )
     )
     if name == "x" and best.workspace_bytes > limit:
         return min(best, plan((1, 1, *extents[2:])), key=lambda s: s.workspace_bytes)

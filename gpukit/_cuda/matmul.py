@@ -57,7 +57,7 @@ def _method(name: str, p: MatmulProblem) -> Any:
     if name == "gemm":
         return _Contractions(p, p.wrt or ("out",))
     if name == "padded":
-        return Padded(p, lambda slab: _Contractions(slab, _on_core(slab)).steps)
+        return Padded(p, lambda slab: _Contractions(slab, _on_core(slab), in_slab=True).steps)
     if name == "small":
         return Small(p)
     tall = Small(p, tall=True)
@@ -129,8 +129,11 @@ class _Contractions:
     room, and the others through cuBLAS.
     """
 
-    def __init__(self, problem: MatmulProblem, on_core: Sequence[str] = ()) -> None:
+    def __init__(
+        self, problem: MatmulProblem, on_core: Sequence[str] = (), in_slab: bool = False
+    ) -> None:
         self._problem = p = problem
+        self._in_slab = in_slab
         self._programs: dict[tuple[str, DType], Program | None] = {}
         self.obstacle = strided_shapes.obstacle(p, gemm.card()) if on_core else ""
         self.workspace_bytes, limit = 0, p.preferences.workspace_limit
@@ -180,9 +183,19 @@ class _Contractions:
     def _contract(self, name: str, a: Array, b: Array, c: Array, alpha: Any) -> list[Step]:
         tf32 = self._problem.preferences.tf32
         if name not in self._parts:
-            return contraction.prepare(a, b, c, alpha, tf32)
+            return contraction.prepare(a, b, c, alpha, tf32, self._room(c))
         a, b = arrays.within_reach(a), arrays.within_reach(b)
         return strided_view.program(a, b, c, tf32, self._parts[name])(a, b, c, alpha)
+
+    def _room(self, result: Array) -> int:
+        """The bytes that cuBLAS's copies may take for one result."""
+        p = self._problem
+        limit, shares = p.preferences.workspace_limit or 0, max(len(p.wrt), 1)
+        if self._in_slab:
+            return limit
+        # As much again as the results, unless the conjugates of `x` and `y` have taken that.
+        own = 0 if p.wrt and p.dtype in dtypes.COMPLEXES else result.nbytes
+        return max(own + contraction.ROOM // shares, limit // shares)
 
 
 def _is_late(alpha: Array) -> bool:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from gpukit._core import dtypes
 from gpukit._core.matmul import MatmulProblem, factors_and_result
 from gpukit._cuda import (
-    contraction,
     cublas,
     gemm_costs,
     gemm_shapes,
@@ -21,6 +20,7 @@ from gpukit._cuda import (
     padded_shapes,
     strided_shapes,
 )
+from gpukit._cuda.cublas_shapes import Gemm, Layout, layout_and_copies
 from gpukit._cuda.gemm_costs import overlapped
 from gpukit._cuda.gemm_shapes import Card
 from gpukit._cuda.small_shapes import LONGEST_SIDE
@@ -100,22 +100,26 @@ def prefers_padding(p: MatmulProblem, card: Card) -> bool:
     host = _CALL * (1 + len(names))
     if max(copying, host) > unpadded:
         return False
-    multiplying = sum(_choice(slab, name, card).seconds for name in names)
-    return overlapped(copying + multiplying, host) < unpadded
+    choices = [_choice(slab, name, card) for name in names]
+    if any(choice.copied > _MOST_COPIED for choice in choices):
+        return False  # a slab has so little room for them that they would be made in many pieces
+    return overlapped(copying + sum(choice.seconds for choice in choices), host) < unpadded
 
 
 class _Choice(NamedTuple):
     on_core: bool
     seconds: float
+    #: The bytes that are repacked for cuBLAS.
+    copied: int = 0
 
 
 @functools.lru_cache(maxsize=16)
 def _choice(p: MatmulProblem, name: str, card: Card) -> _Choice:
     """For one contraction."""
     places = strided_shapes.places(p, name)
-    layout = contraction.layout_of(*zip(*(place[1:3] for place in places), strict=True))
-    copied = sum(each.nbytes for each, order in zip(places, layout.packed, strict=True) if order)
-    library = _Choice(False, _cublas_seconds(p, layout, sum(a.nbytes for a in places), copied))
+    layout, copied = layout_and_copies(places)
+    moved = sum(each.nbytes for each in places)
+    library = _Choice(False, _cublas_seconds(p, layout, moved, copied), copied)
     forced = copied > _MOST_COPIED or cublas.terms_at_risk(layout.gemm, p.dtype, p.preferences.tf32)
     unbeatable = library.seconds < 2 * _LAUNCH or _at_the_memory_rate(p, layout)
     if strided_shapes.obstacle(p, card) or (unbeatable and not forced):
@@ -131,7 +135,7 @@ def _choice(p: MatmulProblem, name: str, card: Card) -> _Choice:
     return _Choice(True, seconds) if forced or quicker else library
 
 
-def _at_the_memory_rate(p: MatmulProblem, layout: contraction.Layout) -> bool:
+def _at_the_memory_rate(p: MatmulProblem, layout: Layout) -> bool:
     """Whether cuBLAS gets one float32 or float64 matrix, aligned or not, and a vector."""
     *results, terms = layout.gemm.sides
     single = layout.gemm.batch.length == 1 and not layout.loops and not any(layout.packed)
@@ -139,11 +143,11 @@ def _at_the_memory_rate(p: MatmulProblem, layout: contraction.Layout) -> bool:
     return single and 1 in results and long and p.dtype.itemsize >= 4
 
 
-def _is_aligned(p: MatmulProblem, gemm: cublas.Gemm) -> bool:
+def _is_aligned(p: MatmulProblem, gemm: Gemm) -> bool:
     return math.gcd(*gemm.leading) * p.dtype.itemsize % 16 == 0
 
 
-def _matrix_picoseconds(p: MatmulProblem, gemm: cublas.Gemm) -> float:
+def _matrix_picoseconds(p: MatmulProblem, gemm: Gemm) -> float:
     """For one matrix of a batch."""
     (m, n, k), kind = gemm.sides, p.dtype.itemsize.bit_length() - 2
     if 1 in (m, n):
@@ -157,7 +161,7 @@ def _matrix_picoseconds(p: MatmulProblem, gemm: cublas.Gemm) -> float:
     return overlapped(cost * math.prod(tiled), COSTS.matrix[kind])
 
 
-def _cublas_seconds(p: MatmulProblem, layout: contraction.Layout, moved: int, copied: int) -> float:
+def _cublas_seconds(p: MatmulProblem, layout: Layout, moved: int, copied: int) -> float:
     """An estimate for a real contraction, from the bytes of its arrays and of their copies."""
     calls, gemm = math.prod(loop.length for loop in layout.loops), layout.gemm
     whole_sums = gemm.batch.length > 1 and 1 not in gemm.sides[:2]

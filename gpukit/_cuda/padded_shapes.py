@@ -9,11 +9,11 @@ from gpukit._core import dtypes
 from gpukit._core.boxes import ceil_div
 from gpukit._core.matmul import MatmulProblem
 from gpukit._core.types import Shape
-from gpukit._cuda import long_sums
+from gpukit._cuda import cublas_shapes, long_sums, strided_shapes
 
 #: By default, the workspace may pass the size of the results by this much.
 _SPARE_BYTES = 60 * 2**20
-#: Of the workspace, the most that each contraction may take for the parts of its own sums.
+#: Of the workspace, the most that each contraction may take for the parts of its sums or copies.
 _PART_BYTES = 12 * 2**20
 _MOST_SLABS, _MOST_ELEMENTS = 6, 2**30
 #: A side is rounded to whole cache lines or sectors if that adds at most this share of it.
@@ -38,11 +38,15 @@ class Padding(NamedTuple):
     def workspace_bytes(self, p: MatmulProblem) -> int:
         """The most that it takes."""
         padded, given = shapes(self.slab), shapes(p)
+        limit = self.slab.preferences.workspace_limit or 0
         total = sum(map(math.prod, padded.values())) * p.dtype.itemsize
         for name in p.wrt or ("out",):
             size = math.prod(padded[name])
-            own_parts = long_sums.most_parts(size, p.dtype, self.slab.preferences.workspace_limit)
-            total += long_sums.part_bytes(own_parts, size, p.dtype)
+            own_parts = long_sums.part_bytes(
+                long_sums.most_parts(size, p.dtype, limit), size, p.dtype
+            )
+            _, copied = cublas_shapes.layout_and_copies(strided_shapes.places(self.slab, name))
+            total += max(own_parts, min(copied, limit))
             if (parts := self.repeats(name)) > 1:
                 total += long_sums.part_bytes(parts, math.prod(given[name]), p.dtype)
                 total += size * dtypes.accumulator(p.dtype).itemsize

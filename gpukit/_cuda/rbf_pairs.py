@@ -151,7 +151,7 @@ def _moments(pairs: _Pairs, factors: list[Array], power: int) -> Array:
             arrays.copy(factors[0][i, j], weights)
         else:
             views = factors[0][i, None], factors[1][None, j], weights[..., None]
-            for step in contraction.prepare(*views, 1.0, False):
+            for step in contraction.prepare(*views, 1.0, False, contraction.ROOM):
                 step()
         warps = len(slopes) * ceil_div(dims, 4)
         kernel((ceil_div(warps, 8),), (256,), (totals[i], block.struct(), slopes, weights))

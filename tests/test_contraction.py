@@ -1,0 +1,96 @@
+"""Products for which cuBLAS needs more repacked than there is room for."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pytest
+from helpers import BF16, FLOATING, assert_close, assert_equal, on, peak_bytes, random, wide
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from matmul_oracle import in_some_layout, oracle
+from test_strategy_choice import HOPPER, TURING, problem
+from tilings import replanned
+
+import gpukit as gk
+
+pytestmark = pytest.mark.device
+
+BATCHES = [((), ()), ((5,), ()), ((), (7,)), ((3, 1), (1, 4)), ((2, 1, 3), (2, 5, 1))]
+
+
+@contextlib.contextmanager
+def room_of(size):
+    with mock.patch("gpukit._cuda.contraction.ROOM", size), replanned():
+        yield
+
+
+@settings(max_examples=60)
+@given(
+    batches=st.sampled_from(BATCHES),
+    sides=st.permutations([3, 14, 45]) | st.permutations([1, 2, 700]),
+    flags=st.tuples(st.booleans(), st.booleans()),
+    dtype=st.sampled_from(FLOATING),
+    seed=st.integers(0, 999),
+)
+def test_every_pass_in_pieces(cupy, batches, sides, flags, dtype, seed):
+    rng, (m, n, k) = np.random.default_rng(seed), sides
+    x = random(rng, (*batches[0], *(m, k)[:: -1 if flags[0] else 1]), dtype)
+    y = random(rng, (*batches[1], *(k, n)[:: -1 if flags[1] else 1]), dtype)
+    dout = random(rng, (*np.broadcast_shapes(*batches), m, n), dtype)
+    exact = oracle(*map(wide, (x, y, dout)), *flags, -0.75)
+    terms = oracle(*(abs(wide(array)) for array in (x, y, dout)), *flags, 0.75)
+    options = {"transpose_x": flags[0], "transpose_y": flags[1], "alpha": -0.75}
+    options["strategy"] = "cublas"
+    with room_of(0):
+        for _ in range(2):  # the second call may be replayed
+            arrays = [
+                in_some_layout(cupy, a, rng) if seed % 2 else on(cupy, a) for a in (dout, x, y)
+            ]
+            results = (gk.matmul(*arrays[1:], **options), *gk.matmul_grad(*arrays, **options))
+            for result, value, size in zip(results, exact, terms, strict=True):
+                assert_close(result, value, size)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.parametrize("rows", [2, 48])
+def test_the_pieces_of_a_16_bit_sum_add_up_in_float32(cupy, dtype, rows):
+    """In 16 bits, the ones would be lost beside the first term, which the last cancels."""
+    dout = np.zeros((128, rows, 8), dtype)
+    dout[0, :, 0], dout[1:-1, :, 0], dout[-1, :, 0] = 2**15, 1, -(2**15)
+    operands = on(cupy, dout, np.ones((rows, 40), dtype), np.ones((128, 40, 8), dtype))
+    with room_of(0):
+        dx = gk.matmul_grad(*operands, wrt="x", strategy="cublas")
+    assert_equal(dx, np.full((rows, 40), 126))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
+def test_copies_keep_to_their_room_or_to_a_larger_limit(cupy, dtype):
+    dout, x, y = (cupy.ones(shape, dtype) for shape in ((512, 64, 32), (64, 2), (512, 2, 32)))
+    peaks = []
+    for limit in (None, 2**40):
+        options = {"wrt": "x", "strategy": "cublas", "workspace_limit": limit}
+        with room_of(dout.nbytes // 32):
+            gk.matmul_grad(dout, x, y, **options)
+            with peak_bytes(cupy) as peak:
+                dx = gk.matmul_grad(dout, x, y, **options)
+        assert_equal(dx, np.full(x.shape, 512 * 32))
+        peaks.append(peak())
+    assert 4 * peaks[0] < dout.nbytes < peaks[1]
+
+
+def test_a_padded_workspace_counts_what_its_slabs_repack():
+    from gpukit._cuda import padded_shapes
+
+    p = problem(gk.matmul, (3001, 1001), (4, 1001, 509), "x", "float16", workspace_limit=10**9)
+    padding = padded_shapes.padding(p)
+    copies = sum(2 * np.prod(shape) for shape in padded_shapes.shapes(padding.slab).values())
+    assert padding.workspace_bytes(p) == copies + padded_shapes._PART_BYTES
+
+
+def test_padding_is_not_chosen_if_cublas_would_repack_much_of_the_copies():
+    from gpukit._cuda import matmul_choice
+
+    p = problem(gk.matmul, (3001, 2999), (4, 2999, 1001), "x", "float16", workspace_limit=10**9)
+    assert matmul_choice.prefers_padding(p, HOPPER)
+    assert not matmul_choice.prefers_padding(p, TURING)
