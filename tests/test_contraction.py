@@ -1,4 +1,4 @@
-"""Products for which cuBLAS needs more repacked than there is room for."""
+"""Products that need more repacked or conjugated than there is room for."""
 
 import contextlib
 from unittest import mock
@@ -13,8 +13,7 @@ from test_strategy_choice import HOPPER, TURING, problem
 from tilings import replanned
 
 import gpukit as gk
-
-pytestmark = pytest.mark.device
+from gpukit._ops import dispatch
 
 BATCHES = [((), ()), ((5,), ()), ((), (7,)), ((3, 1), (1, 4)), ((2, 1, 3), (2, 5, 1))]
 
@@ -25,6 +24,17 @@ def room_of(size):
         yield
 
 
+@contextlib.contextmanager
+def spare_for_conjugates(size):
+    dispatch._memoised_plan.cache_clear()
+    try:
+        with mock.patch("gpukit._core.matmul._SPARE_BYTES", size):
+            yield
+    finally:
+        dispatch._memoised_plan.cache_clear()
+
+
+@pytest.mark.device
 @settings(max_examples=60)
 @given(
     batches=st.sampled_from(BATCHES),
@@ -52,6 +62,7 @@ def test_every_pass_in_pieces(cupy, batches, sides, flags, dtype, seed):
                 assert_close(result, value, size)
 
 
+@pytest.mark.device
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
 @pytest.mark.parametrize("rows", [2, 48])
 def test_the_pieces_of_a_16_bit_sum_add_up_in_float32(cupy, dtype, rows):
@@ -64,6 +75,7 @@ def test_the_pieces_of_a_16_bit_sum_add_up_in_float32(cupy, dtype, rows):
     assert_equal(dx, np.full((rows, 40), 126))
 
 
+@pytest.mark.device
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
 def test_copies_keep_to_their_room_or_to_a_larger_limit(cupy, dtype):
     dout, x, y = (cupy.ones(shape, dtype) for shape in ((512, 64, 32), (64, 2), (512, 2, 32)))
@@ -79,6 +91,7 @@ def test_copies_keep_to_their_room_or_to_a_larger_limit(cupy, dtype):
     assert 4 * peaks[0] < dout.nbytes < peaks[1]
 
 
+@pytest.mark.device
 def test_a_padded_workspace_counts_what_its_slabs_repack():
     from gpukit._cuda import padded_shapes
 
@@ -88,9 +101,50 @@ def test_a_padded_workspace_counts_what_its_slabs_repack():
     assert padding.workspace_bytes(p) == copies + padded_shapes._PART_BYTES
 
 
+@pytest.mark.device
 def test_padding_is_not_chosen_if_cublas_would_repack_much_of_the_copies():
     from gpukit._cuda import matmul_choice
 
     p = problem(gk.matmul, (3001, 2999), (4, 2999, 1001), "x", "float16", workspace_limit=10**9)
     assert matmul_choice.prefers_padding(p, HOPPER)
     assert not matmul_choice.prefers_padding(p, TURING)
+
+
+@settings(max_examples=40)
+@given(
+    batches=st.sampled_from(BATCHES),
+    sides=st.permutations([3, 14, 45]) | st.permutations([1, 2, 700]),
+    flags=st.tuples(st.booleans(), st.booleans()),
+    room=st.sampled_from([0, 2**20]),
+    seed=st.integers(0, 999),
+)
+def test_gradients_that_conjugate_in_pieces(xp, batches, sides, flags, room, seed):
+    rng, (m, n, k), dtype = np.random.default_rng(seed), sides, np.complex64
+    x = random(rng, (*batches[0], *(m, k)[:: -1 if flags[0] else 1]), dtype)
+    y = random(rng, (*batches[1], *(k, n)[:: -1 if flags[1] else 1]), dtype)
+    dout = random(rng, (*np.broadcast_shapes(*batches), m, n), dtype)
+    alpha = (1, 0.6 - 0.8j)[seed % 3 > 0]
+    exact = oracle(*map(wide, (x, y, dout)), *flags, alpha)[1:]
+    terms = oracle(*(abs(wide(array)) for array in (x, y, dout)), *flags, 1)[1:]
+    options = {"transpose_x": flags[0], "transpose_y": flags[1], "alpha": alpha}
+    pieces = mock.patch("gpukit._numpy.matmul._BLOCK", room + 500) if xp is np else room_of(room)
+    with spare_for_conjugates(-(2**40)), pieces:
+        for name, value, size in [*zip("xy", exact, terms, strict=True)] * 2:  # perhaps replayed
+            arrays = [in_some_layout(xp, a, rng) if seed % 2 else on(xp, a) for a in (dout, x, y)]
+            assert_close(gk.matmul_grad(*arrays, **options, wrt=name), value, size)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "cublas", "skinny"])
+def test_the_conjugate_of_a_large_operand_is_made_whole_only_if_asked_for(xp, strategy):
+    x, y = xp.full((2**13, 32), 1j, np.complex64), xp.ones((32, 1), np.complex64)
+    dout, small = xp.ones((len(x), 1), np.complex64), x.nbytes // 16
+    pieces = mock.patch("gpukit._numpy.matmul._BLOCK", small // 8) if xp is np else room_of(small)
+    for limit in (None, 2**40):
+        options = {"wrt": "y", "strategy": strategy, "workspace_limit": limit}
+        with spare_for_conjugates(0), pieces if limit is None else contextlib.nullcontext():
+            gk.matmul_grad(dout, x, y, **options)
+            with peak_bytes(xp) as peak:
+                dy = gk.matmul_grad(dout, x, y, **options)
+        assert_equal(dy, np.full(y.shape, -1j * len(x)))
+        whole = limit is not None or strategy == "skinny"
+        assert peak() >= x.nbytes if whole else peak() < x.nbytes // 2

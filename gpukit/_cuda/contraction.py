@@ -21,18 +21,20 @@ _ALIGNMENT, _CUT = 256, 64
 Program: TypeAlias = Callable[[Array, Array, Array, complex], list[Step]]
 
 
-def prepare(a: Array, b: Array, c: Array, alpha: complex, tf32: bool, room: int) -> list[Step]:
+def prepare(
+    a: Array, b: Array, c: Array, alpha: complex, tf32: bool, room: int, conjugate: bool = False
+) -> list[Step]:
     """The steps that set `c` to `alpha * sum(a * b)`, with copies of at most `room` bytes.
 
-    All memory is claimed before they run.
+    They take the conjugate of `b` if asked. All memory is claimed before they run.
     """
     operands = (a, b, c)
     if _too_long(operands):
         room = min(room, ROOM)  # all of it is claimed, however small the copies are
-    elif (packing := _packing(operands)).nbytes <= room:
-        return [_Pieces(alpha, tf32, packing.nbytes).whole(operands, packing, False, 0)]
+    elif (packing := _packing(operands, conjugate)).nbytes <= room:
+        return [_Pieces(alpha, tf32, conjugate, packing.nbytes).whole(operands, packing, False, 0)]
     room = max(room, 8 * _ALIGNMENT)  # half of which holds an element of each array
-    return list(_Pieces(alpha, tf32, room).steps(operands, False, 0))
+    return list(_Pieces(alpha, tf32, conjugate, room).steps(operands, False, 0))
 
 
 def program(a: Array, b: Array, c: Array, tf32: bool) -> Program | None:
@@ -86,7 +88,7 @@ class _Packing(NamedTuple):
         return sum(self.sizes)
 
 
-def _packing(operands: Sequence[Array]) -> _Packing:
+def _packing(operands: Sequence[Array], conjugate: bool) -> _Packing:
     a, b, c = operands
     dtype = cublas.operand_dtype(a.dtype, kernels.capability())
     wanted = (dtype, dtype, c.dtype if dtype == a.dtype else dtype)
@@ -94,7 +96,12 @@ def _packing(operands: Sequence[Array]) -> _Packing:
         memory.element_strides(array) if array.dtype == want else None
         for array, want in zip(operands, wanted, strict=True)
     )
+    if conjugate:  # `b` is copied in any case, and soonest in the order that it has
+        order_of_b = tuple(memory.axis_order(b))
+        strides = (strides[0], memory.strides_in_order(b.shape, order_of_b), strides[2])
     layout = layout_of((a.shape, b.shape, c.shape), strides)
+    if conjugate and layout.packed[1] is None:
+        layout = layout._replace(packed=(layout.packed[0], order_of_b, layout.packed[2]))
     if _would_round_twice(layout, wanted[2]):
         wanted = (dtype, dtype, dtypes.FLOAT32)
         layout = layout_of((a.shape, b.shape, c.shape), (*strides[:2], None))
@@ -116,15 +123,15 @@ class _Pieces:
     The pieces use one block of memory in turn.
     """
 
-    def __init__(self, alpha: complex, tf32: bool, room: int) -> None:
-        self._alpha, self._tf32, self._room = alpha, tf32, room
+    def __init__(self, alpha: complex, tf32: bool, conjugate: bool, room: int) -> None:
+        self._alpha, self._tf32, self._conjugate, self._room = alpha, tf32, conjugate, room
         self._block: Array = None
 
     def steps(self, operands: Sequence[Array], accumulate: bool, held: int) -> Iterator[Step]:
         """The first `held` bytes of the block are in use."""
         a, b, c = operands
         if not (axes := _too_long(operands)):
-            packing = _packing(operands)
+            packing = _packing(operands, self._conjugate)
             if held + packing.nbytes <= self._room:
                 yield self.whole(operands, packing, accumulate, held)
                 return
@@ -153,9 +160,9 @@ class _Pieces:
                 held += packing.sizes[i]
 
         def run() -> None:
-            for source, target in zip(operands[: 2 + accumulate], used, strict=False):
-                if source is not target:
-                    arrays.copy(source, target)
+            for i in range(2 + accumulate):
+                if used[i] is not operands[i]:
+                    arrays.copy(operands[i], used[i], self._conjugate and i == 1)
             _multiply(layout, used, self._tf32, self._alpha, accumulate)
             if used[2] is not operands[2]:
                 arrays.copy(used[2], operands[2])

@@ -175,27 +175,26 @@ class _Contractions:
         return _prepare(functools.partial(self._contract, name), *p.views(name, a, b, c), alpha)
 
     def _program(self, name: str, a: Array, b: Array, c: Array) -> Program | None:
-        tf32 = self._problem.preferences.tf32
+        p, tf32 = self._problem, self._problem.preferences.tf32
         if name in self._parts:
             return strided_view.program(a, b, c, tf32, self._parts[name])
-        return contraction.program(a, b, c, tf32)
+        return None if p.conjugates_in_pieces else contraction.program(a, b, c, tf32)
 
     def _contract(self, name: str, a: Array, b: Array, c: Array, alpha: Any) -> list[Step]:
-        tf32 = self._problem.preferences.tf32
+        p, tf32 = self._problem, self._problem.preferences.tf32
         if name not in self._parts:
-            return contraction.prepare(a, b, c, alpha, tf32, self._room(c))
+            return contraction.prepare(a, b, c, alpha, tf32, self._room(), p.conjugates_in_pieces)
         a, b = arrays.within_reach(a), arrays.within_reach(b)
         return strided_view.program(a, b, c, tf32, self._parts[name])(a, b, c, alpha)
 
-    def _room(self, result: Array) -> int:
+    def _room(self) -> int:
         """The bytes that cuBLAS's copies may take for one result."""
         p = self._problem
-        limit, shares = p.preferences.workspace_limit or 0, max(len(p.wrt), 1)
+        limit = p.preferences.workspace_limit or 0
         if self._in_slab:
             return limit
-        # As much again as the results, unless the conjugates of `x` and `y` have taken that.
-        own = 0 if p.wrt and p.dtype in dtypes.COMPLEXES else result.nbytes
-        return max(own + contraction.ROOM // shares, limit // shares)
+        taken = 0 if p.conjugates_in_pieces else p.conjugate_bytes
+        return max(p.result_bytes + contraction.ROOM - taken, limit) // max(len(p.wrt), 1)
 
 
 def _is_late(alpha: Array) -> bool:

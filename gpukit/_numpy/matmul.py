@@ -31,18 +31,21 @@ def matmul(problem: MatmulProblem) -> Callable[..., None]:
 
 def matmul_grad(problem: MatmulProblem) -> Callable[..., None]:
     """The runner, `(dout, x, y, alpha, *gradients)`."""
+    conjugate = problem.conjugates_in_pieces
 
     def run(dout: Array, x: Array, y: Array, alpha: complex, *gradients: Array) -> None:
         for name, gradient in progress.tracked(
             zip(problem.wrt, gradients, strict=True), len(gradients)
         ):
-            _contract(*problem.views(name, dout, y if name == "x" else x, gradient), alpha)
+            views = problem.views(name, dout, y if name == "x" else x, gradient)
+            _contract(*views, alpha, conjugate)
 
     return run
 
 
 @np.errstate(all="ignore")
-def _contract(a: Array, b: Array, c: Array, alpha: complex) -> None:
+def _contract(a: Array, b: Array, c: Array, alpha: complex, conjugate: bool = False) -> None:
+    """Set `c` to `alpha * sum(a * b)`, with the conjugate of `b` if asked."""
     if not (a.size and b.size):
         c[...] = 0
         return
@@ -51,6 +54,7 @@ def _contract(a: Array, b: Array, c: Array, alpha: complex) -> None:
         a.shape[1:2] == b.shape[:1] == c.shape[2:] == (1,)
         and c.dtype == a.dtype == wide
         and alpha == 1
+        and not conjugate
     ):
         matrices = a[:, 0], b[0].T
         if all(m.flags.forc and m.flags.aligned for m in matrices):  # BLAS can take it as it is
@@ -66,7 +70,8 @@ def _contract(a: Array, b: Array, c: Array, alpha: complex) -> None:
         total = None
         for part in boxes(inner, box):
             cut = tuple(p if n > 1 else q for p, q, n in zip(place, part, outer, strict=True))
-            product = _product(_cut(a, cut), _cut(b, cut), _cut(c, place, shape).shape)
+            other = _cut(b, cut).conj() if conjugate else _cut(b, cut)
+            product = _product(_cut(a, cut), other, _cut(c, place, shape).shape)
             total = product if total is None else np.add(total, product, out=total)
         assert total is not None
         _cut(c, place, shape)[...] = total if alpha == 1 else total * total.dtype.type(alpha)

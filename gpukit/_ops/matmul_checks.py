@@ -54,14 +54,15 @@ def _describe_grad(
     require_shape(dout, shape, "that of the product")
     names = checks.gradient_names(wrt, ("x", "y"))
     inputs = dict.fromkeys(("dout", *("y" if name == "x" else "x" for name in names)), dtype)
+    problem = replace(problem, wrt=names)
     return Job(
-        replace(problem, wrt=names),
+        problem,
         dtype,
         inputs | {"alpha": _alpha_dtype(alpha, dtype)},
         tuple(gradient_of(x if name == "x" else y, dtype) for name in names),
         single=isinstance(wrt, str),
         settings=("alpha",),
-        conjugated=("x", "y", "alpha"),
+        conjugated=("alpha",) if problem.conjugates_in_pieces else ("x", "y", "alpha"),
     )
 
 
