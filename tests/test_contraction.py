@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from helpers import BF16, FLOATING, assert_close, assert_equal, on, peak_bytes, random, wide
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from matmul_oracle import in_some_layout, oracle
 from test_strategy_choice import HOPPER, TURING, problem
@@ -118,6 +118,7 @@ def test_padding_is_not_chosen_if_cublas_would_repack_much_of_the_copies():
     room=st.sampled_from([0, 2**20]),
     seed=st.integers(0, 999),
 )
+@example(batches=((), ()), sides=(700, 1, 1), flags=(False, False), room=0, seed=0)
 def test_gradients_that_conjugate_in_pieces(xp, batches, sides, flags, room, seed):
     rng, (m, n, k), dtype = np.random.default_rng(seed), sides, np.complex64
     x = random(rng, (*batches[0], *(m, k)[:: -1 if flags[0] else 1]), dtype)
