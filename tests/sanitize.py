@@ -47,8 +47,8 @@ def products():
         ([70, 300], [300]),
         ([300], [300, 2100]),
     )
-    dtypes = ["float32", "float64", "float16", "float32"]
-    pairs = zip(shapes, dtypes, strict=True)
+    dtypes = ["float32", "float64", "float16", "float32", *["complex64", "complex128"] * 2]
+    pairs = zip(shapes * 2, dtypes, strict=True)
     check([gk.verify.Problem("matmul_grad", "own", {"x": x, "y": y}, d) for (x, y), d in pairs])
 
 

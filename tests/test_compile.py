@@ -35,8 +35,10 @@ LARS = [
 VECTORS = [
     f"{types}, Lane<{width if aligned else min(width, 4)}, {LAYOUTS[aligned]}>"
     for types, width in (
-        ("f16, f32", 8),
-        *((f"{t}, {t}", 128 // int(t.lstrip("bcf"))) for t in FLOATING[1:]),
+        ("f16, f16, f32", 8),
+        *((f"{t}, {t}, {t}", 128 // int(t.lstrip("bcf"))) for t in FLOATING[1:]),
+        ("Conjugate<c64>, c64, c64", 2),
+        ("c128, Conjugate<c128>, c128", 1),
     )
     for aligned in (True, False)
 ]
@@ -127,7 +129,9 @@ def smalls(capability):
     sides = ((4, 4, 4, False), (24, 24, 24, False), (31, 7, 18, False), (4, 32, 13, True))
     sides += ((16, 16, 8, True), (31, 9, 18, False), (16, 15, 31, True))
     for (i, dtype), (*mnk, one_y) in itertools.product(enumerate(dtypes.FLOATING), sides):
-        stored = (small_shapes.Stored(dtype, i % 2 == 1),) * 5
+        plain = small_shapes.Stored(dtype, i % 2 == 1)
+        other = plain._replace(conjugated=dtype.kind == "c")
+        stored = (plain, other, other, plain, plain)
         shape = small_shapes.shape_of(*mnk, stored, one_y, i % 3 > 0, capability)
         yield ", ".join(map(compiler.spelling, shape.arguments))
 
@@ -196,7 +200,12 @@ VARIANTS = {
     ("gemm/patches.cu", "gemm"): list(gemms("Patches", 90)),
     ("gemm/strided.cu", "gemm"): list(gemms("Strided", 90))[::7],
     ("matmul/resize.cu", "resize"): ["u16", "u32"],
-    ("matmul/outer.cu", "outer"): [*(f"{t}, {t}" for t in FLOATING), "f16, f32"],
+    ("matmul/outer.cu", "outer"): [
+        *(f"{t}, {t}, {t}" for t in FLOATING),
+        "f16, f16, f32",
+        "Conjugate<c64>, c64, c64",
+        "c128, Conjugate<c128>, c128",
+    ],
     ("matmul/small.cu", "small"): list(smalls(90)),
     ("matmul/vector.cu", "sum_down"): VECTORS,
     ("matmul/vector.cu", "sum_along"): VECTORS,

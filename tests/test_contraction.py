@@ -13,7 +13,6 @@ from test_strategy_choice import HOPPER, TURING, problem
 from tilings import replanned
 
 import gpukit as gk
-from gpukit._ops import dispatch
 
 BATCHES = [((), ()), ((5,), ()), ((), (7,)), ((3, 1), (1, 4)), ((2, 1, 3), (2, 5, 1))]
 
@@ -22,16 +21,6 @@ BATCHES = [((), ()), ((5,), ()), ((), (7,)), ((3, 1), (1, 4)), ((2, 1, 3), (2, 5
 def room_of(size):
     with mock.patch("gpukit._cuda.contraction.ROOM", size), replanned():
         yield
-
-
-@contextlib.contextmanager
-def spare_for_conjugates(size):
-    dispatch._memoised_plan.cache_clear()
-    try:
-        with mock.patch("gpukit._core.matmul._SPARE_BYTES", size):
-            yield
-    finally:
-        dispatch._memoised_plan.cache_clear()
 
 
 @pytest.mark.device
@@ -128,24 +117,34 @@ def test_gradients_that_conjugate_in_pieces(xp, batches, sides, flags, room, see
     exact = oracle(*map(wide, (x, y, dout)), *flags, alpha)[1:]
     terms = oracle(*(abs(wide(array)) for array in (x, y, dout)), *flags, 1)[1:]
     options = {"transpose_x": flags[0], "transpose_y": flags[1], "alpha": alpha}
+    options["strategy"] = "cublas"
     pieces = mock.patch("gpukit._numpy.matmul._BLOCK", room + 500) if xp is np else room_of(room)
-    with spare_for_conjugates(-(2**40)), pieces:
+    with pieces:
         for name, value, size in [*zip("xy", exact, terms, strict=True)] * 2:  # perhaps replayed
             arrays = [in_some_layout(xp, a, rng) if seed % 2 else on(xp, a) for a in (dout, x, y)]
             assert_close(gk.matmul_grad(*arrays, **options, wrt=name), value, size)
 
 
-@pytest.mark.parametrize("strategy", ["auto", "cublas", "skinny"])
-def test_the_conjugate_of_a_large_operand_is_made_whole_only_if_asked_for(xp, strategy):
-    x, y = xp.full((2**13, 32), 1j, np.complex64), xp.ones((32, 1), np.complex64)
-    dout, small = xp.ones((len(x), 1), np.complex64), x.nbytes // 16
-    pieces = mock.patch("gpukit._numpy.matmul._BLOCK", small // 8) if xp is np else room_of(small)
-    for limit in (None, 2**40):
-        options = {"wrt": "y", "strategy": strategy, "workspace_limit": limit}
-        with spare_for_conjugates(0), pieces if limit is None else contextlib.nullcontext():
-            gk.matmul_grad(dout, x, y, **options)
-            with peak_bytes(xp) as peak:
-                dy = gk.matmul_grad(dout, x, y, **options)
-        assert_equal(dy, np.full(y.shape, -1j * len(x)))
-        whole = limit is not None or strategy == "skinny"
-        assert peak() >= x.nbytes if whole else peak() < x.nbytes // 2
+@pytest.mark.parametrize(
+    ("strategy", "transpose_x"), [("auto", False), ("auto", True), ("cublas", True)]
+)
+def test_the_conjugate_of_a_large_operand_is_never_made_whole(xp, strategy, transpose_x):
+    x = xp.full((2**13, 32)[:: -1 if transpose_x else 1], 1j, np.complex64)
+    y, dout, small = xp.ones((32, 1), x.dtype), xp.ones((2**13, 1), x.dtype), x.nbytes // 16
+    options = {"wrt": "y", "strategy": strategy, "transpose_x": transpose_x}
+    with mock.patch("gpukit._numpy.matmul._BLOCK", small // 8) if xp is np else room_of(small):
+        gk.matmul_grad(dout, x, y, **options)
+        with peak_bytes(xp) as peak:
+            dy = gk.matmul_grad(dout, x, y, **options)
+    assert_equal(dy, np.full(y.shape, -1j * len(dout)))
+    assert peak() < x.nbytes // 2
+
+
+@pytest.mark.device
+def test_cublas_takes_the_adjoints_of_plain_matrices_in_place(cupy):
+    dout, x, y = (cupy.full((3, 64, 64), value, np.complex64) for value in (1, 2j, 3j))
+    with replanned(), mock.patch("gpukit._cuda.arrays.copy") as copy:
+        dx, dy = gk.matmul_grad(dout, x, y, strategy="cublas")
+    assert_equal(dx, np.full(x.shape, -3j * 64))
+    assert_equal(dy, np.full(y.shape, -2j * 64))
+    copy.assert_not_called()

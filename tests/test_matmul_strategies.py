@@ -122,6 +122,21 @@ def test_one_gradient_of_16_bit_data_in_float32(cupy, name, x, y):
         assert_close(gk.matmul_grad(dout, x, y, strategy=name, wrt=wrt, out=out), expected)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("name", "x", "y"), CALLS[2:])
+def test_complex_gradients_conjugate_the_other_operand(cupy, rng, name, x, y, transposed):
+    x, y = (random(rng, shape, "complex64") for shape in (x, y))
+    dout, alpha = random(rng, (x @ y).shape, "complex64"), 0.6 - 0.8j
+    exact = oracle(*map(wide, (x, y, dout)), False, False, alpha)
+    terms = oracle(*(abs(wide(array)) for array in (x, y, dout)), False, False, 1)
+    options = {"strategy": name, "alpha": alpha, "transpose_y": transposed}
+    operands = on(cupy, dout, x, y.mT.copy() if transposed and y.ndim > 1 else y)
+    dx, dy = map(gk.asnumpy, gk.matmul_grad(*operands, **options))
+    results = gk.matmul(*operands[1:], **options), dx, dy.mT if transposed and y.ndim > 1 else dy
+    for result, value, size in zip(results, exact, terms, strict=True):
+        assert_close(result, value, size)
+
+
 @pytest.mark.parametrize(("name", "x", "y"), CALLS)
 def test_what_is_not_finite_reaches_only_its_own_sums(cupy, name, x, y):
     x, y = np.ones(x, np.float32), np.ones(y, np.float32)

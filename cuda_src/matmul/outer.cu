@@ -7,6 +7,7 @@
 #include "common/index.cuh"
 #include "common/pack.cuh"
 #include "matmul/alpha.cuh"
+#include "matmul/conjugate.cuh"
 
 namespace gk {
 
@@ -19,12 +20,13 @@ struct Outer {
 };
 
 // The factors of one result.
-template <class T>
+template <class U, class V>
 struct Factors {
-  const T *u, *v;
+  const U* u;
+  const V* v;
   i64 row, column;
 
-  __device__ Factors(const T* all_u, const T* all_v, const Outer& plan, i64 index) : column(plan.columns.pop(index)) {
+  __device__ Factors(const U* all_u, const V* all_v, const Outer& plan, i64 index) : column(plan.columns.pop(index)) {
     row = plan.rows.pop(index);
     u = all_u + index * plan.u_step + row, v = all_v + index * plan.columns.value;
   }
@@ -57,15 +59,15 @@ __device__ inline Pack<T, N> load_anywhere(const T* from) {
   else return load_pack<N, false>(from);
 }
 
-template <class T, class Out>
+template <class U, class V, class Out>
 __global__ void __launch_bounds__(OUTER_THREADS)
-outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, Alpha<Acc<T>> scale,
+outer(Out* __restrict__ out, const U* __restrict__ u, const V* __restrict__ v, Alpha<Acc<Out>> scale,
       const __grid_constant__ Outer plan) {
   constexpr int N = 16 / sizeof(Out), STEP = 32 * N;
-  const Acc<T> alpha = scale.get();
-  const auto product = [&](T a, T b) { return convert<Out>(widen(a) * widen(b) * alpha); };
-  const auto within_a_row = [&](T weight, const T* from) {
-    const Pack<T, N> run = load_anywhere<N>(from);
+  const Acc<Out> alpha = scale.get();
+  const auto product = [&](U a, V b) { return convert<Out>(widen(a) * widen(b) * alpha); };
+  const auto within_a_row = [&](U weight, const V* from) {
+    const Pack<V, N> run = load_anywhere<N>(from);
     Pack<Out, N> pack;
 #pragma unroll
     for (int e = 0; e < N; ++e) pack.at[e] = product(weight, run.at[e]);
@@ -77,9 +79,9 @@ outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, A
   const i64 corner = global_thread() / 32 * OUTER_PACKS * STEP - early;
 
   if (0 <= corner && corner < plan.size) {
-    const Factors<T> at(u, v, plan, corner);
+    const Factors<U, V> at(u, v, plan, corner);
     if (at.column + OUTER_PACKS * STEP <= plan.columns.value) {  // all of the warp's share
-      const T weight = *at.u;
+      const U weight = *at.u;
 #pragma unroll
       for (int i = 0; i < OUTER_PACKS; ++i) {
         store(corner + lane * N + i * STEP, within_a_row(weight, at.v + at.column + lane * N + i * STEP));
@@ -89,7 +91,7 @@ outer(Out* __restrict__ out, const T* __restrict__ u, const T* __restrict__ v, A
   }
 #pragma unroll 1
   for (i64 first = corner + lane * N; first < smaller(corner + OUTER_PACKS * STEP, plan.size); first += STEP) {
-    Factors<T> at(u, v, plan, larger<i64>(first, 0));
+    Factors<U, V> at(u, v, plan, larger<i64>(first, 0));
     if (first < 0 || first + N > plan.size) {
       for (i64 e = larger<i64>(first, 0); e < smaller(first + N, plan.size); ++e, at.advance(plan)) {
         out[e] = product(*at.u, at.v[at.column]);

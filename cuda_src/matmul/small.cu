@@ -3,8 +3,8 @@
 //   dx[b][m][k] = alpha * sum over n of dout[b][m][n] * y[b][k][n]
 //   dy[b][k][n] = alpha * sum over m of x[b][m][k] * dout[b][m][n]
 //
-// The product itself has the form of dx. With one y for all b, a tall x is a stack of slices of a few rows,
-// and dy sums over b as well: each block gives one part of it.
+// The product itself has the form of dx. With one y for all b, dy sums over b as well: each block gives one
+// part of it. A tall x is then a stack of slices of a few rows.
 //
 // A block copies a stack of each operand to shared memory as it lies, its threads or warps multiply
 // patches in registers, and the results go back the same way. Limited by memory.

@@ -1,6 +1,7 @@
 // A stack of small matrices in shared memory, laid out as in global memory, and patches of them in registers.
 #pragma once
 #include "common/pack.cuh"
+#include "matmul/conjugate.cuh"
 
 namespace gk {
 
@@ -46,6 +47,7 @@ struct Indices {
 template <class S, int ROWS, int COLUMNS, int COUNT>
 struct alignas(16) Stack {
   using T = typename S::Element;
+  using A = decltype(widen(T{}));
   static constexpr bool TRANSPOSED = S::TRANSPOSED;
   static constexpr int SIZE = ROWS * COLUMNS, WORD = 16 / sizeof(T), LINE = S::TRANSPOSED ? ROWS : COLUMNS;
   // A gap of one word after each PIECE, of four lines or of a matrix, puts neighbouring patches in different banks.
@@ -83,7 +85,7 @@ struct alignas(16) Stack {
   static constexpr bool PACKS = Along::APART == 1 && (Along::SIZE == 2 || Along::SIZE == 4) && LINE % Along::SIZE == 0;
 
   template <class Rows, class Columns>
-  __device__ Patch<Acc<T>, Rows::SIZE, Columns::SIZE> read(int matrix, Rows rows, Columns columns) {
+  __device__ Patch<A, Rows::SIZE, Columns::SIZE> read(int matrix, Rows rows, Columns columns) {
     if constexpr (S::TRANSPOSED) return turned(read_lines(line(matrix, rows.first, columns.first), columns, rows));
     else return read_lines(line(matrix, rows.first, columns.first), rows, columns);
   }
@@ -97,7 +99,7 @@ struct alignas(16) Stack {
  private:
   template <class Lines, class Along>
   __device__ static auto read_lines(const T* corner, Lines lines, Along along) {
-    Patch<Acc<T>, Lines::SIZE, Along::SIZE> patch;
+    Patch<A, Lines::SIZE, Along::SIZE> patch;
 #pragma unroll
     for (int l = 0; l < Lines::SIZE; ++l) {
       const T* first = corner + lines.offset(l) * LINE;

@@ -9,6 +9,7 @@
 #include "common/pack.cuh"
 #include "common/reduce.cuh"
 #include "matmul/alpha.cuh"
+#include "matmul/conjugate.cuh"
 
 namespace gk {
 
@@ -48,11 +49,11 @@ struct Lane {
 };
 
 // A block takes a strip of 32 WIDTH columns, and its warps take the part's rows in turn.
-template <class T, class Sum, class Lane>
+template <class M, class V, class Sum, class Lane>
 __global__ void __launch_bounds__(VECTOR_THREADS, VECTOR_BLOCKS)
-sum_down(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ u, Alpha<Acc<T>> scale,
+sum_down(Sum* __restrict__ sums, const M* __restrict__ matrix, const V* __restrict__ u, Alpha<Acc<Sum>> scale,
          const __grid_constant__ Matrices plan) {
-  using A = Acc<T>;
+  using A = Acc<Sum>;
   constexpr int WIDTH = Lane::WIDTH;
   const int warp = threadIdx.x / 32;
   i64 batch = blockIdx.x;
@@ -64,8 +65,8 @@ sum_down(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restri
   for (i64 first = part * plan.part_length + warp; first < end; first += AT_ONCE * VECTOR_WARPS) {
     const i64 corner = (batch * plan.rows + first) * plan.columns + column, step = VECTOR_WARPS * plan.columns;
     const int count = smaller<i64>((end - first + VECTOR_WARPS - 1) / VECTOR_WARPS, AT_ONCE);
-    Pack<T, WIDTH> lines[AT_ONCE];
-    T weights[AT_ONCE] = {};
+    Pack<M, WIDTH> lines[AT_ONCE];
+    V weights[AT_ONCE] = {};
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
       if (i < count) weights[i] = u[batch * plan.rows + first + i * VECTOR_WARPS];
@@ -92,11 +93,11 @@ sum_down(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restri
 }
 
 // A warp takes one part of one row.
-template <class T, class Sum, class Lane>
+template <class M, class V, class Sum, class Lane>
 __global__ void __launch_bounds__(VECTOR_THREADS, VECTOR_BLOCKS)
-sum_along(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restrict__ v, Alpha<Acc<T>> scale,
+sum_along(Sum* __restrict__ sums, const M* __restrict__ matrix, const V* __restrict__ v, Alpha<Acc<Sum>> scale,
           const __grid_constant__ Matrices plan) {
-  using A = Acc<T>;
+  using A = Acc<Sum>;
   constexpr int WIDTH = Lane::WIDTH, STEP = 32 * WIDTH, LOADS = AT_ONCE / 2;  // of each operand
   i64 batch = global_thread() / 32;
   const i64 part = plan.parts.pop(batch), row = batch;
@@ -111,7 +112,8 @@ sum_along(Sum* __restrict__ sums, const T* __restrict__ matrix, const T* __restr
 #pragma unroll 1
   for (i64 first = part * plan.part_length + Lane::first(); first < end; first += LOADS * STEP) {
     const int left = smaller<i64>(end - first, LOADS * STEP);
-    Pack<T, WIDTH> runs[LOADS], weights[LOADS];
+    Pack<M, WIDTH> runs[LOADS];
+    Pack<V, WIDTH> weights[LOADS];
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
       weights[i] = Lane::load(v + first + i * STEP, left - i * STEP);

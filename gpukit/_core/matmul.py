@@ -20,8 +20,6 @@ from gpukit._core.strategy import Preferences
 from gpukit._core.types import Array, DType, Shape
 
 STRATEGIES = ("cublas", "gemm", "padded", "small", "skinny")
-#: By default, the conjugates of whole operands may pass the size of the gradients by this much.
-_SPARE_BYTES = 24 * 2**20
 
 
 @dataclass(frozen=True)
@@ -62,22 +60,13 @@ class MatmulProblem:
     @property
     def result_bytes(self) -> int:
         """Of the product, or of the gradients."""
-        return self._bytes_of(2)
-
-    @property
-    def conjugate_bytes(self) -> int:
-        """Of the conjugates of the other operands, which complex gradients multiply by."""
-        return self._bytes_of(1) if self.wrt and self.dtype in dtypes.COMPLEXES else 0
-
-    @property
-    def conjugates_in_pieces(self) -> bool:
-        """Whether the runner conjugates as it goes, because a whole copy would be too large."""
-        room = max(self.result_bytes + _SPARE_BYTES, self.preferences.workspace_limit or 0)
-        return self.preferences.strategy in ("auto", "cublas") and self.conjugate_bytes > room
-
-    def _bytes_of(self, place: int) -> int:
-        shapes = (self.contraction_shapes(name)[place] for name in self.wrt or ("out",))
+        shapes = (self.contraction_shapes(name)[2] for name in self.wrt or ("out",))
         return sum(map(math.prod, shapes)) * self.dtype.itemsize
+
+    @property
+    def conjugates(self) -> bool:
+        """Whether `x` and `y` are read as their conjugates, as they are for complex gradients."""
+        return bool(self.wrt) and self.dtype in dtypes.COMPLEXES
 
     def contraction_shapes(self, name: str) -> tuple[Shape, Shape, Shape]:
         """Of the two factors and the result that give "out", or the gradient for "x" or "y"."""

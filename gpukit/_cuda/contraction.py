@@ -37,7 +37,7 @@ def prepare(
     return list(_Pieces(alpha, tf32, conjugate, room).steps(operands, False, 0))
 
 
-def program(a: Array, b: Array, c: Array, tf32: bool) -> Program | None:
+def program(a: Array, b: Array, c: Array, tf32: bool, conjugate: bool) -> Program | None:
     """For any arrays whose memory lies as these do, if cuBLAS needs none of them repacked."""
     operands = (a, b, c)
     if a.dtype != cublas.operand_dtype(a.dtype, kernels.capability()):
@@ -47,7 +47,10 @@ def program(a: Array, b: Array, c: Array, tf32: bool) -> Program | None:
     layout = layout_of((a.shape, b.shape, c.shape), tuple(map(memory.element_strides, operands)))
     if any(layout.packed) or _would_round_twice(layout, c.dtype):
         return None
-    return lambda *given: [functools.partial(_multiply, layout, given[:3], tf32, given[3], False)]
+    if conjugate and not layout.gemm.can_conjugate:
+        return None
+    multiply = functools.partial(_multiply, layout, tf32, conjugate)
+    return lambda *given: [functools.partial(multiply, given[:3], given[3], False)]
 
 
 def _would_round_twice(layout: Layout, result: DType) -> bool:
@@ -55,10 +58,15 @@ def _would_round_twice(layout: Layout, result: DType) -> bool:
 
 
 def _multiply(
-    layout: Layout, operands: Sequence[Array], tf32: bool, alpha: complex, accumulate: bool
+    layout: Layout,
+    tf32: bool,
+    conjugate: bool,
+    operands: Sequence[Array],
+    alpha: complex,
+    accumulate: bool,
 ) -> None:
     factors, result = operands[0].dtype, operands[2].dtype
-    multiply = cublas.multiplier(layout.gemm, factors, result, tf32, alpha, accumulate)
+    multiply = cublas.multiplier(layout.gemm, factors, result, tf32, alpha, accumulate, conjugate)
     offsets = [(0, 0, 0)]
     for loop in layout.loops:
         steps = loop.a * factors.itemsize, loop.b * factors.itemsize, loop.c * result.itemsize
@@ -96,12 +104,13 @@ def _packing(operands: Sequence[Array], conjugate: bool) -> _Packing:
         memory.element_strides(array) if array.dtype == want else None
         for array, want in zip(operands, wanted, strict=True)
     )
-    if conjugate:  # `b` is copied in any case, and soonest in the order that it has
-        order_of_b = tuple(memory.axis_order(b))
-        strides = (strides[0], memory.strides_in_order(b.shape, order_of_b), strides[2])
     layout = layout_of((a.shape, b.shape, c.shape), strides)
-    if conjugate and layout.packed[1] is None:
-        layout = layout._replace(packed=(layout.packed[0], order_of_b, layout.packed[2]))
+    if conjugate and layout.packed[1] is None and not layout.gemm.can_conjugate:
+        own = tuple(memory.axis_order(b))  # it is copied soonest in the order that it has
+        strides = (strides[0], memory.strides_in_order(b.shape, own), strides[2])
+        layout = layout_of((a.shape, b.shape, c.shape), strides)
+        if layout.packed[1] is None:
+            layout = layout._replace(packed=(layout.packed[0], own, layout.packed[2]))
     if _would_round_twice(layout, wanted[2]):
         wanted = (dtype, dtype, dtypes.FLOAT32)
         layout = layout_of((a.shape, b.shape, c.shape), (*strides[:2], None))
@@ -163,7 +172,8 @@ class _Pieces:
             for i in range(2 + accumulate):
                 if used[i] is not operands[i]:
                     arrays.copy(operands[i], used[i], self._conjugate and i == 1)
-            _multiply(layout, used, self._tf32, self._alpha, accumulate)
+            conjugate = self._conjugate and used[1] is operands[1]
+            _multiply(layout, self._tf32, conjugate, used, self._alpha, accumulate)
             if used[2] is not operands[2]:
                 arrays.copy(used[2], operands[2])
 

@@ -59,10 +59,12 @@ def multiplier(
     tf32: bool,
     alpha: complex = 1.0,
     accumulate: bool = False,
+    conjugate: bool = False,
 ) -> Callable[[int, int, int], None]:
     """A function that runs `gemm` on the arrays at three addresses, on the current stream.
 
     A second call adds any `terms_at_risk`, so `result` must then be wider than 16 bits.
+    To `conjugate` the second array, `gemm` must allow it.
     """
     compute = cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if tf32 else cublas.CUBLAS_COMPUTE_32F
     if factors in dtypes.HALVES:
@@ -70,6 +72,9 @@ def multiplier(
     elif dtypes.real(factors) == dtypes.FLOAT64:
         compute = cublas.CUBLAS_COMPUTE_64F
     (turn_a, turn_b), (m, n, k), (lda, ldb, ldc) = gemm.transposed, gemm.sides, gemm.leading
+    operations = [int(turn_a), int(turn_b)]
+    if conjugate:
+        operations[not gemm.swapped] = cublas.CUBLAS_OP_C
     count, step_a, step_b, step_c = gemm.batch
     given, wanted = _DATA_TYPES[factors], _DATA_TYPES[result]
     scalars = _Scalars(dtypes.accumulator(factors), alpha)
@@ -89,7 +94,7 @@ def multiplier(
         cublas.setStream(handle, cupy.cuda.get_current_stream().ptr)
         for terms, skip_a, skip_b, beta in calls:
             cublas.gemmStridedBatchedEx(
-                *(handle, int(turn_a), int(turn_b), m, n, terms, scalars.alpha),
+                *(handle, *operations, m, n, terms, scalars.alpha),
                 *(a + skip_a, given, lda, step_a, b + skip_b, given, ldb, step_b, beta),
                 *(c, wanted, ldc, step_c, count, compute, cublas.CUBLAS_GEMM_DEFAULT),
             )

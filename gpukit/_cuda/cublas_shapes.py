@@ -38,6 +38,11 @@ class Gemm(NamedTuple):
     leading: tuple[int, int, int]
     batch: Span
 
+    @property
+    def can_conjugate(self) -> bool:
+        """Whether `b` can be read as its conjugate, which cuBLAS offers only with a transpose."""
+        return self.transposed[not self.swapped]
+
 
 class Layout(NamedTuple):
     """A contraction's cuBLAS calls, and the order of axes for each array that must be repacked."""

@@ -178,12 +178,12 @@ class _Contractions:
         p, tf32 = self._problem, self._problem.preferences.tf32
         if name in self._parts:
             return strided_view.program(a, b, c, tf32, self._parts[name])
-        return None if p.conjugates_in_pieces else contraction.program(a, b, c, tf32)
+        return contraction.program(a, b, c, tf32, p.conjugates)
 
     def _contract(self, name: str, a: Array, b: Array, c: Array, alpha: Any) -> list[Step]:
         p, tf32 = self._problem, self._problem.preferences.tf32
         if name not in self._parts:
-            return contraction.prepare(a, b, c, alpha, tf32, self._room(), p.conjugates_in_pieces)
+            return contraction.prepare(a, b, c, alpha, tf32, self._room(), p.conjugates)
         a, b = arrays.within_reach(a), arrays.within_reach(b)
         return strided_view.program(a, b, c, tf32, self._parts[name])(a, b, c, alpha)
 
@@ -193,8 +193,7 @@ class _Contractions:
         limit = p.preferences.workspace_limit or 0
         if self._in_slab:
             return limit
-        taken = 0 if p.conjugates_in_pieces else p.conjugate_bytes
-        return max(p.result_bytes + contraction.ROOM - taken, limit) // max(len(p.wrt), 1)
+        return max(p.result_bytes + contraction.ROOM, limit) // max(len(p.wrt), 1)
 
 
 def _is_late(alpha: Array) -> bool:

@@ -65,7 +65,7 @@ _SHORT_LINE = 32
 def fused(p: MatmulProblem) -> list[str]:
     """Which of "small" and "skinny" to take if they can run, in order."""
     count = math.prod(p.batch)
-    if count * max(p.m * p.k, p.k * p.n, p.m * p.n) < _FEWEST_ELEMENTS or p.conjugates_in_pieces:
+    if count * max(p.m * p.k, p.k * p.n, p.m * p.n) < _FEWEST_ELEMENTS:
         return []
     tall = math.prod(p.y_batch) == 1 and max(p.n, p.k) <= LONGEST_SIDE
     lines, length = (p.x_shape if p.n == 1 else p.y_shape)[-2:]

@@ -21,6 +21,20 @@ _FEWEST_DOWN, _FEWEST_ALONG = 64, 1024
 _MOST_PATCHES = 2**31
 
 
+class _Factor(NamedTuple):
+    """An operand, which a kernel reads as it is or as its conjugate."""
+
+    array: Array
+    conjugated: bool = False
+
+    @property
+    def element(self) -> DType | str:
+        return template("Conjugate", self.array.dtype) if self.conjugated else self.array.dtype
+
+    def contiguous(self) -> "_Factor":
+        return self._replace(array=arrays.contiguous(self.array))
+
+
 class _Stack(NamedTuple):
     """Dense matrices that are stored by rows."""
 
@@ -61,16 +75,23 @@ class _Stack(NamedTuple):
         return self.matrices * (self.columns if down else self.rows)
 
     def sums(
-        self, down: bool, limit: int | None, out: Array, matrix: Array, vector: Array, alpha: Array
+        self,
+        down: bool,
+        limit: int | None,
+        out: Array,
+        matrix: _Factor,
+        vector: _Factor,
+        alpha: Array,
     ) -> list[Step]:
         """One pass that weighs the rows, or the columns, by `vector` and adds them."""
         if self._of_columns:
             return self._transposed().sums(not down, limit, out, matrix, vector, alpha)
         if down and self.rows == 1:  # nothing is added
             return [self.outer(out, vector, matrix, alpha)]
-        vector, parts = arrays.contiguous(vector), self.parts(down, limit)
+        vector, parts = vector.contiguous(), self.parts(down, limit)
         width = 16 // self.dtype.itemsize
-        aligned = self.columns % width == 0 and matrices.are_aligned(matrix, *[vector] * (not down))
+        in_packs = [matrix.array] if down else [matrix.array, vector.array]
+        aligned = self.columns % width == 0 and matrices.are_aligned(*in_packs)
         width = width if aligned else min(width, _SINGLE_LOADS)
         out, add_parts = long_sums.in_parts(out, parts)
         strips = ceil_div(self.columns, 32 * width)
@@ -78,21 +99,29 @@ class _Stack(NamedTuple):
         length = ceil_div(self.rows, parts) if down else ceil_div(strips, parts) * 32 * width
         plan = kernels.by_value([*self[:3], *kernels.divisors(lines, parts), length])
         name, lane = "sum_down" if down else "sum_along", template("Lane", width, aligned)
-        kernel = kernels.load("matmul/vector.cu", name, self.dtype, out.dtype, lane)
+        kernel = kernels.load(
+            "matmul/vector.cu", name, matrix.element, vector.element, out.dtype, lane
+        )
         blocks = ceil_div(self.matrices * parts * lines, 1 if down else _THREADS // 32)
-        values = (out, matrix, vector, matrices.alpha_argument(alpha), plan)
+        values = (out, matrix.array, vector.array, matrices.alpha_argument(alpha), plan)
         return [lambda: kernel((blocks,), (_THREADS,), values), add_parts]
 
-    def outer(self, out: Array, u: Array, v: Array, alpha: Array) -> Step:
+    def outer(self, out: Array, u: _Factor, v: _Factor, alpha: Array) -> Step:
         """Fills `out`, which is such a stack, with columns `u`, or one for all, times rows `v`."""
-        u_step = self.rows * (u.size > self.rows)
+        u_step = self.rows * (u.array.size > self.rows)
         if self._of_columns:
             stack = (self.matrices, 1) if u_step else (1, self.matrices)
             return _Stack(*stack, self.rows, self.dtype).outer(out, v, u, alpha)
         plan = kernels.by_value([out.size, *kernels.divisors(self.rows, self.columns), u_step])
-        kernel = kernels.load("matmul/outer.cu", "outer", self.dtype, out.dtype)
+        kernel = kernels.load("matmul/outer.cu", "outer", u.element, v.element, out.dtype)
         blocks = ceil_div(ceil_div(out.nbytes, 16) + 1, _THREADS * _OUTER_PACKS)
-        values = (out, *map(arrays.contiguous, (u, v)), matrices.alpha_argument(alpha), plan)
+        values = (
+            out,
+            u.contiguous().array,
+            v.contiguous().array,
+            matrices.alpha_argument(alpha),
+            plan,
+        )
         return lambda: kernel((blocks,), (_THREADS,), values)
 
 
@@ -133,20 +162,22 @@ class Matvec:
         """Multiply."""
         matrix, vector = (x, y) if self._matrix_is_x else (y, x)
         matrix, by_terms = self._dense(matrix)
-        _run(self._stacks[by_terms].sums(by_terms, self._limit, out, matrix, vector, alpha))
+        factors = _Factor(matrix), _Factor(vector)
+        _run(self._stacks[by_terms].sums(by_terms, self._limit, out, *factors, alpha))
 
     def gradients(
         self, dout: Array, x: Array, y: Array, alpha: Array, dx: Array, dy: Array
     ) -> None:
         """Those of `dx` and `dy` that are not None."""
         matrix, vector, outer, sums = (x, y, dx, dy) if self._matrix_is_x else (y, x, dy, dx)
-        dout, steps = arrays.contiguous(dout), []
+        dout, conjugates, steps = _Factor(dout).contiguous(), self._problem.conjugates, []
         if sums is not None:
             matrix, by_terms = self._dense(matrix)
-            stack = self._stacks[by_terms]
-            steps += stack.sums(not by_terms, self._limit, sums, matrix, dout, alpha)
+            stack, other = self._stacks[by_terms], _Factor(matrix, conjugates)
+            steps += stack.sums(not by_terms, self._limit, sums, other, dout, alpha)
         if outer is not None:
-            u, v = (vector, dout) if self._by_terms else (dout, vector)
+            other = _Factor(vector, conjugates)
+            u, v = (other, dout) if self._by_terms else (dout, other)
             steps.append(self._stacks[self._by_terms].outer(outer, u, v, alpha))
         _run(steps)
 
@@ -163,7 +194,7 @@ class Outer:
         p, limit = problem, problem.preferences.workspace_limit
         count = math.prod(p.y_batch)
         self._stack = _Stack(count, math.prod(p.batch) // max(count, 1) * p.m, p.n, p.dtype)
-        self._limit = limit and limit // max(len(p.wrt), 1)
+        self._limit, self._conjugates = limit and limit // max(len(p.wrt), 1), p.conjugates
         self.obstacle = self._stack.obstacle
         one_x = math.prod(p.x_batch) == 1 and not p.wrt
         if not (p.x_batch == p.y_batch or count == 1 or one_x):
@@ -174,14 +205,15 @@ class Outer:
 
     def product(self, x: Array, y: Array, alpha: Array, out: Array) -> None:
         """Multiply."""
-        self._stack.outer(out, x, y, alpha)()
+        self._stack.outer(out, _Factor(x), _Factor(y), alpha)()
 
     def gradients(
         self, dout: Array, x: Array, y: Array, alpha: Array, dx: Array, dy: Array
     ) -> None:
         """Those of `dx` and `dy` that are not None."""
-        dout, steps = arrays.contiguous(dout), []
-        for down, gradient, other in ((False, dx, y), (True, dy, x)):
+        dout, steps = _Factor(dout).contiguous(), []
+        for down, gradient, operand in ((False, dx, y), (True, dy, x)):
             if gradient is not None:
+                other = _Factor(operand, self._conjugates)
                 steps += self._stack.sums(down, self._limit, gradient, dout, other, alpha)
         _run(steps)

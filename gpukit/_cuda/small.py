@@ -91,7 +91,11 @@ class Small:
 
     def _launch(self, n: int, k: int, arguments: list[tuple[Array, bool]], alpha: Array) -> None:
         dout, x, y, dx, dy = (array for array, _ in arguments)
-        stored = tuple(None if a is None else Stored(a.dtype, turned) for a, turned in arguments)
+        conjugates = self._problem.conjugates
+        stored = tuple(
+            None if array is None else Stored(array.dtype, turned, conjugates and place in (1, 2))
+            for place, (array, turned) in enumerate(arguments)
+        )
         aligned = matrices.are_aligned(dout, x, dx, *(() if self._tall else (y, dy)))
         shape: Shape = _shape_of(self._m, n, k, stored, self._tall, aligned, self._capability)
         blocks = ceil_div(self._rows, shape.matrices * self._m)

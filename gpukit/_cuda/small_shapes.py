@@ -22,6 +22,13 @@ class Stored(NamedTuple):
 
     dtype: DType
     transposed: bool
+    conjugated: bool = False
+
+    @property
+    def argument(self) -> str:
+        """As the kernel's template takes it."""
+        element = template("Conjugate", self.dtype) if self.conjugated else self.dtype
+        return template("Stored", element, self.transposed)
 
 
 #: `dout`, `x`, `y`, `dx` and `dy`; None for those that are not read or written.
@@ -72,7 +79,7 @@ def shape_of(
         shares = Stored(dtypes.accumulator(dtype), stored[4].transposed)
         shared = max(shared, _stack_bytes(shares, (k, n), threads // lanes // of_y))
     sides = (template("Side", *pair) for pair in zip((m, n, k), steps, strict=True))
-    arrays = (template("Stored", *s) if s else "Absent" for s in stored)
+    arrays = (s.argument if s else "Absent" for s in stored)
     return Shape((*sides, count, threads, one_y, aligned, *arrays), count, threads, shared)
 
 

@@ -31,14 +31,13 @@ def matmul(problem: MatmulProblem) -> Callable[..., None]:
 
 def matmul_grad(problem: MatmulProblem) -> Callable[..., None]:
     """The runner, `(dout, x, y, alpha, *gradients)`."""
-    conjugate = problem.conjugates_in_pieces
 
     def run(dout: Array, x: Array, y: Array, alpha: complex, *gradients: Array) -> None:
         for name, gradient in progress.tracked(
             zip(problem.wrt, gradients, strict=True), len(gradients)
         ):
             views = problem.views(name, dout, y if name == "x" else x, gradient)
-            _contract(*views, alpha, conjugate)
+            _contract(*views, alpha, problem.conjugates)
 
     return run
 

@@ -62,7 +62,7 @@ def _describe_grad(
         tuple(gradient_of(x if name == "x" else y, dtype) for name in names),
         single=isinstance(wrt, str),
         settings=("alpha",),
-        conjugated=("alpha",) if problem.conjugates_in_pieces else ("x", "y", "alpha"),
+        conjugated=("alpha",),  # the runners conjugate x and y as they read them
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from emulator.fake_array import state, view
 
 CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F, CUBLAS_COMPUTE_32F_FAST_TF32 = 68, 70, 77
-CUBLAS_GEMM_DEFAULT = -1
+CUBLAS_GEMM_DEFAULT, CUBLAS_OP_C = -1, 2
 
 _TYPES = {0: "f4", 1: "f8", 2: "f2", 4: "c8", 5: "c16", 14: ml_dtypes.bfloat16}
 
@@ -29,6 +29,7 @@ def _matrices(address, code, leading, step, count, rows, columns, transposed=0):
     assert address % dtype.itemsize == 0
     strides = tuple(dtype.itemsize * n for n in (step, 1, leading))
     stack = view(address, (count, rows, columns), strides, dtype)
+    stack = stack.conj() if transposed == CUBLAS_OP_C else stack
     return stack.swapaxes(1, 2) if transposed else stack
 
 
