@@ -24,6 +24,11 @@ KINDS = {
         st.tuples(SMALL, SMALL, SMALL | LONG),
     ),
     "small": ("small", STACKED, st.tuples(SMALL, SMALL, SMALL)),
+    "shared": (
+        "small",
+        st.sampled_from([((), (3,)), ((1, 1), (2, 35)), ((2, 35), ()), ((), (1200,)), ((), (0,))]),
+        st.tuples(SMALL, SMALL, SMALL),
+    ),
     "tall": ("skinny", st.sampled_from([((), ()), ((3,), ())]), st.tuples(LONG, SMALL, SMALL)),
     "vector": (
         "skinny",
@@ -84,6 +89,7 @@ def test_every_pass(cupy, kind, data, flags, seed):
         ("small", (3, 17, 10), (3, 8, 17), (True, True), "float16"),
         ("small", (5, 12, 20), (5, 20, 16), (False, False), "float16"),
         ("skinny", (1101, 15), (15, 27), (False, False), "float16"),
+        ("small", (70, 9, 24), (9, 8), (True, False), "bfloat16"),
     ],
 )
 def test_16_bit_sides_of_8_or_more_on_the_tensor_cores(cupy, rng, name, x, y, flags, dtype):
@@ -105,6 +111,8 @@ CALLS = [
     ("gemm", (40, 40), (40, 40)),
     ("padded", (3, 41, 39), (39, 40)),
     ("small", (5, 7, 7), (5, 7, 7)),
+    ("small", (5, 7), (400, 7, 3)),
+    ("small", (5, 7), (400, 7, 1)),
     ("skinny", (1030, 7), (7, 7)),
     ("skinny", (130, 40), (40,)),
     ("skinny", (40,), (40, 2100)),
@@ -254,7 +262,7 @@ def test_strategies_say_why_not(cupy):
     assert "already" in listed(cupy, (99, 96), (96, 96))["padded"].reason
     assert "workspace" in listed(cupy, (99, 99), (99, 99), workspace_limit=9)["padded"].reason
     assert "at most 32" in square["small"].reason
-    assert "broadcast" in listed(cupy, (2, 4, 4), (4, 4))["small"].reason
+    assert "broadcast" in listed(cupy, (2, 1, 4, 4), (3, 4, 4))["small"].reason
     assert "one matrix y" in listed(cupy, (2, 99, 4), (2, 4, 4))["skinny"].reason
     assert "2^31" in listed(cupy, (2**16, 2**15), (2**15, 2))["gemm"].reason
     assert "blocks" in listed(cupy, (2**31, 1, 1), (2**31, 1, 1))["skinny"].reason

@@ -112,6 +112,8 @@ def test_each_gradient_can_have_its_own_strategy(cupy, rng, monkeypatch):
         ((400, 600), (200, 600, 304), "float64", HOPPER, "x"),
         ((30, 1, 200, 120), (31, 120, 296), "float16", HOPPER, "x y"),
         ((90001, 5, 7), (90001, 7, 3), "float64", HOPPER, "small"),
+        ((3, 3), (90001, 3, 3), "float32", HOPPER, "small"),
+        ((90001, 3, 3), (3, 3), "float32", HOPPER, "skinny"),
         ((900001, 13), (13, 17), "float32", HOPPER, "skinny"),
         ((9001, 7001), (7001,), "float16", HOPPER, "skinny"),
         ((20000, 1, 90), (20000, 90, 8), "float64", HOPPER, ""),

@@ -77,7 +77,7 @@ def fused(p: MatmulProblem) -> list[str]:
     many = count >= _FEWEST_MATRICES
     # A warp is through with a single line sooner than cuBLAS is with any matrix of a batch.
     single_lines = stacked and (p.m, p.n, p.k).count(1) >= 2 and (many or bool(p.wrt))
-    small = many and max(p.m, p.n, p.k) <= LONGEST_SIDE
+    small = many and max(p.m, p.n, p.k) <= LONGEST_SIDE and (p.transpose_x or not tall)
     return ["small"] * small + ["skinny"] * (tall or vector or outer or single_lines)
 
 
