@@ -53,12 +53,12 @@ def test_every_pass_in_pieces(cupy, batches, sides, flags, dtype, seed):
 
 @pytest.mark.device
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
-@pytest.mark.parametrize("rows", [2, 48])
-def test_the_pieces_of_a_16_bit_sum_add_up_in_float32(cupy, dtype, rows):
+@pytest.mark.parametrize(("rows", "n"), [(2, 8), (48, 8), (2, 32), (4, 32), (48, 32)])
+def test_the_pieces_of_a_16_bit_sum_add_up_in_float32(cupy, dtype, rows, n):
     """In 16 bits, the ones would be lost beside the first term, which the last cancels."""
-    dout = np.zeros((128, rows, 8), dtype)
+    dout = np.zeros((128, rows, n), dtype)
     dout[0, :, 0], dout[1:-1, :, 0], dout[-1, :, 0] = 2**15, 1, -(2**15)
-    operands = on(cupy, dout, np.ones((rows, 40), dtype), np.ones((128, 40, 8), dtype))
+    operands = on(cupy, dout, np.ones((rows, 40), dtype), np.ones((128, 40, n), dtype))
     with room_of(0):
         dx = gk.matmul_grad(*operands, wrt="x", strategy="cublas")
     assert_equal(dx, np.full((rows, 40), 126))
@@ -67,7 +67,7 @@ def test_the_pieces_of_a_16_bit_sum_add_up_in_float32(cupy, dtype, rows):
 @pytest.mark.device
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
 def test_copies_keep_to_their_room_or_to_a_larger_limit(cupy, dtype):
-    dout, x, y = (cupy.ones(shape, dtype) for shape in ((512, 64, 32), (64, 2), (512, 2, 32)))
+    dout, x, y = (cupy.ones(shape, dtype) for shape in ((1024, 64, 16), (64, 2), (1024, 2, 16)))
     peaks = []
     for limit in (None, 2**40):
         options = {"wrt": "x", "strategy": "cublas", "workspace_limit": limit}
@@ -75,9 +75,26 @@ def test_copies_keep_to_their_room_or_to_a_larger_limit(cupy, dtype):
             gk.matmul_grad(dout, x, y, **options)
             with peak_bytes(cupy) as peak:
                 dx = gk.matmul_grad(dout, x, y, **options)
-        assert_equal(dx, np.full(x.shape, 512 * 32))
+        assert_equal(dx, np.full(x.shape, 1024 * 16))
         peaks.append(peak())
     assert 4 * peaks[0] < dout.nbytes < peaks[1]
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex64])
+@pytest.mark.parametrize("x_batch", [(), (3, 1)])
+@pytest.mark.parametrize("parts", [1, 4])
+def test_a_sum_of_long_products_is_added_up_in_turn(cupy, rng, dtype, x_batch, parts):
+    x, y = random(rng, (*x_batch, 32, 8), dtype), random(rng, (27, 8, 40), dtype)
+    dout = random(rng, (x @ y).shape, dtype)
+    exact = oracle(*map(wide, (x, y, dout)), False, False, -0.75)[1]
+    terms = oracle(*(abs(wide(array)) for array in (x, y, dout)), False, False, 0.75)[1]
+    operands, room = on(cupy, dout, x, y), 2 * parts * x.size * max(x.itemsize, 4)
+    with room_of(room - x.nbytes), mock.patch("gpukit._cuda.arrays.copy") as copy:
+        for _ in range(2):  # the second call is replayed
+            dx = gk.matmul_grad(*operands, wrt="x", alpha=-0.75, strategy="cublas")
+            assert_close(dx, exact, terms)
+    copy.assert_not_called()
 
 
 @pytest.mark.device

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from gpukit._core import dtypes, memory
 from gpukit._core.matmul import roles
 from gpukit._core.types import Array, DType, Shape, Step
-from gpukit._cuda import arrays, cublas, kernels, replay
+from gpukit._cuda import arrays, cublas, kernels, long_sums, replay
 from gpukit._cuda.cublas_shapes import LONGEST, Layout, layout_of
 
 #: The bytes that repacked copies may take by default.
@@ -16,6 +16,8 @@ ROOM = 56 * 2**20
 #: Copies begin at multiples of so many bytes. Long axes are cut at multiples of so many elements,
 #: so that aligned lines stay so.
 _ALIGNMENT, _CUT = 256, 64
+#: Products of fewer terms cost more to add up one by one than their factors do to repack.
+_FEWEST_TERMS = 32
 
 #: From `(a, b, c, alpha)`, the steps of a contraction.
 Program: TypeAlias = Callable[[Array, Array, Array, complex], list[Step]]
@@ -34,7 +36,8 @@ def prepare(
     elif (packing := _packing(operands, conjugate)).nbytes <= room:
         return [_Pieces(alpha, tf32, conjugate, packing.nbytes).whole(operands, packing, False, 0)]
     room = max(room, 8 * _ALIGNMENT)  # half of which holds an element of each array
-    return list(_Pieces(alpha, tf32, conjugate, room).steps(operands, False, 0))
+    pieces = _Pieces(alpha, tf32, conjugate, room)
+    return pieces.in_turn(operands) or list(pieces.steps(operands, False, 0))
 
 
 def program(a: Array, b: Array, c: Array, tf32: bool, conjugate: bool) -> Program | None:
@@ -158,6 +161,37 @@ class _Pieces:
         yield from self.steps(first, accumulate, held)
         yield from self.steps(second, accumulate or c.shape[axis] == 1, held)
 
+    def in_turn(self, operands: Sequence[Array]) -> list[Step]:
+        """A sum over a batch, added up a few products at a time if that saves repacking `a`.
+
+        Otherwise there are no steps. Each of the few has its own part of the result.
+        """
+        a, b, c = operands
+        *outer, inner = roles(a.shape, b.shape, c.shape).summed or (0,)
+        extents = tuple(map(max, a.shape, b.shape))
+        if not outer or extents[inner] < _FEWEST_TERMS or _too_long(operands):
+            return []
+        axis, wide = max(outer, key=extents.__getitem__), dtypes.accumulator(c.dtype)
+        size = _bytes_of_copy(c, wide)
+        count = min(self._room // (2 * size), extents[axis])
+        if count < 2 and c.dtype == wide:
+            count, held, parts = 1, 0, c[None]
+        elif count:
+            order = (0, *(1 + i for i in memory.axis_order(c)))
+            held, parts = count * size, self._place(0, (count, *c.shape), order, wide)
+        else:
+            return []
+
+        def turn(first: int) -> list[Array]:
+            factors = [_cut(factor, axis, slice(first, first + count)) for factor in (a, b)]
+            return [*factors, parts[: extents[axis] - first].swapaxes(0, 1 + axis)[0]]
+
+        if _packing(turn(0), self._conjugate).layout.packed[0] is not None:
+            return []
+        firsts = range(0, extents[axis], count)
+        steps = [step for first in firsts for step in self.steps(turn(first), first > 0, held)]
+        return [*steps, functools.partial(long_sums.add_parts, parts, c)] if held else steps
+
     def whole(
         self, operands: Sequence[Array], packing: _Packing, accumulate: bool, held: int
     ) -> Step:
@@ -212,5 +246,8 @@ def _halves(operands: Sequence[Array], axis: int) -> Iterator[list[Array]]:
     if middle >= 2 * _CUT:
         middle -= middle % _CUT
     for half in (slice(middle), slice(middle, None)):
-        cut = (slice(None),) * axis + (half,)
-        yield [array[cut] if array.shape[axis] > 1 else array for array in operands]
+        yield [_cut(array, axis, half) for array in operands]
+
+
+def _cut(array: Array, axis: int, part: slice) -> Array:
+    return array[(slice(None),) * axis + (part,)] if array.shape[axis] > 1 else array
