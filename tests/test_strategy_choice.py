@@ -111,6 +111,8 @@ def test_each_gradient_can_have_its_own_strategy(cupy, rng, monkeypatch):
         ((3001, 2999), (2999, 3100), "float32", AMPERE, ""),
         ((400, 600), (200, 600, 304), "float64", HOPPER, "x"),
         ((30, 1, 200, 120), (31, 120, 296), "float16", HOPPER, "x y"),
+        ((3, 1), (100000, 1, 48), "float64", HOPPER, ""),
+        ((4, 520), (4600, 520, 7), "float16", HOPPER, "x y"),
         ((90001, 5, 7), (90001, 7, 3), "float64", HOPPER, "small"),
         ((3, 3), (90001, 3, 3), "float32", HOPPER, "small"),
         ((90001, 3, 3), (3, 3), "float32", HOPPER, "skinny"),

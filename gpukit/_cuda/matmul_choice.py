@@ -52,8 +52,8 @@ _TILES = ((128, 32, 32), (64, 32, 16), (32, 64, 32))
 #: The estimates are rough. So padded copies must be this much quicker, and so must the core where
 #: cuBLAS is at its best: on the tensor cores, with aligned lines.
 _MARGIN = 1.2
-#: cuBLAS may have this much copied for it at most, if the core can do without.
-_MOST_COPIED = 2**24
+#: Larger copies for cuBLAS than this may be made in pieces, which is so many times slower.
+_LARGE_COPY, _PIECEMEAL = 2**24, 2.5
 #: Kernels that are compiled for each shape take at least so many elements, in so many matrices.
 _FEWEST_ELEMENTS, _FEWEST_MATRICES = 2**17, 64
 #: cuBLAS is as quick on a product with a vector unless lines and sums are this long.
@@ -101,7 +101,7 @@ def prefers_padding(p: MatmulProblem, card: Card) -> bool:
     if max(copying, host) > unpadded:
         return False
     choices = [_choice(slab, name, card) for name in names]
-    if any(choice.copied > _MOST_COPIED for choice in choices):
+    if any(choice.copied > _LARGE_COPY for choice in choices):
         return False  # a slab has so little room for them that they would be made in many pieces
     return overlapped(copying + sum(choice.seconds for choice in choices), host) < unpadded
 
@@ -120,19 +120,20 @@ def _choice(p: MatmulProblem, name: str, card: Card) -> _Choice:
     layout, copied = layout_and_copies(places)
     moved = sum(each.nbytes for each in places)
     library = _Choice(False, _cublas_seconds(p, layout, moved, copied), copied)
-    forced = copied > _MOST_COPIED or cublas.terms_at_risk(layout.gemm, p.dtype, p.preferences.tf32)
+    at_risk = cublas.terms_at_risk(layout.gemm, p.dtype, p.preferences.tf32)
+    unfit = at_risk or copied > _LARGE_COPY
     unbeatable = library.seconds < 2 * _LAUNCH or _at_the_memory_rate(p, layout)
-    if strided_shapes.obstacle(p, card) or (unbeatable and not forced):
+    if strided_shapes.obstacle(p, card) or (unbeatable and not unfit):
         return library
     products = strided_shapes.contraction(*places).products
     form = gemm_shapes.format_of(p.dtype, p.preferences.tf32)
-    if not (forced or gemm_shapes.suits(form, card, products.kinds[0][2])):
+    if not (unfit or gemm_shapes.suits(form, card, products.kinds[0][2])):
         return library
     most = long_sums.most_parts(products.results, p.dtype, p.preferences.workspace_limit)
     seconds = gemm_costs.seconds(gemm_costs.best_tiling(products, form, card, most), card)
     at_its_best = not form.split and _is_aligned(p, layout.gemm)
-    quicker = seconds * (_MARGIN if at_its_best else 1) < library.seconds
-    return _Choice(True, seconds) if forced or quicker else library
+    margin = 1 / _PIECEMEAL if copied > _LARGE_COPY else _MARGIN if at_its_best else 1
+    return _Choice(True, seconds) if at_risk or seconds * margin < library.seconds else library
 
 
 def _at_the_memory_rate(p: MatmulProblem, layout: Layout) -> bool:
