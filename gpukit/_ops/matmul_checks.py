@@ -54,9 +54,8 @@ def _describe_grad(
     require_shape(dout, shape, "that of the product")
     names = checks.gradient_names(wrt, ("x", "y"))
     inputs = dict.fromkeys(("dout", *("y" if name == "x" else "x" for name in names)), dtype)
-    problem = replace(problem, wrt=names)
     return Job(
-        problem,
+        replace(problem, wrt=names),
         dtype,
         inputs | {"alpha": _alpha_dtype(alpha, dtype)},
         tuple(gradient_of(x if name == "x" else y, dtype) for name in names),
